@@ -1,0 +1,50 @@
+"""Test-time compute with diffusion language models, in JAX.
+
+Names are imported on first use, so that tasks, reports and `--help` never wait for JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dlmjax.checkpoints.convert import convert as convert
+    from dlmjax.decoding import confidences as confidences
+    from dlmjax.decoding import fill_rules as fill_rules
+    from dlmjax.decoding import presets as presets
+    from dlmjax.decoding.draws import Draw as Draw
+    from dlmjax.decoding.samplers import Autoregressive as Autoregressive
+    from dlmjax.decoding.samplers import Diffusion as Diffusion
+    from dlmjax.decoding.samplers import Stop as Stop
+    from dlmjax.errors import DlmjaxError as DlmjaxError
+    from dlmjax.runtime.ledger import Cost as Cost
+    from dlmjax.runtime.model import Model as Model
+    from dlmjax.runtime.model import Request as Request
+    from dlmjax.runtime.model import load as load
+    from dlmjax.runtime.slots import Generation as Generation
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Autoregressive": "decoding.samplers",
+    "Cost": "runtime.ledger",
+    "Diffusion": "decoding.samplers",
+    "DlmjaxError": "errors",
+    "Draw": "decoding.draws",
+    "Generation": "runtime.slots",
+    "Model": "runtime.model",
+    "Request": "runtime.model",
+    "Stop": "decoding.samplers",
+    "convert": "checkpoints.convert",
+    "load": "runtime.model",
+}
+_MODULES = ("confidences", "fill_rules", "presets")
+
+__all__ = [*_HOMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"dlmjax.decoding.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"dlmjax.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'dlmjax' has no attribute {name!r}")

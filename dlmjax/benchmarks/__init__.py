@@ -1,0 +1,1 @@
+"""Fixed workloads at published shapes, timed through the public API."""

@@ -1,0 +1,1 @@
+"""Checkpoints on disk: the hub's layout in, Orbax out, and their tokenizers."""

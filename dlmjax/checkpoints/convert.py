@@ -1,0 +1,45 @@
+"""Turns a hub id or hub-layout folder into a converted folder."""
+
+import os
+import shutil
+from pathlib import Path
+
+import dlmjax
+from dlmjax.checkpoints.checkpoint import FORMAT, RECEIPT_FILE, open_checkpoint
+from dlmjax.checkpoints.hub_weights import HubWeights
+from dlmjax.checkpoints.orbax_weights import OrbaxWeights
+from dlmjax.errors import DlmjaxError
+from dlmjax.files import Json, require_vacant, staged, write_json
+from dlmjax.models.weights import parameter_count
+from dlmjax.progress import track
+
+
+def convert(source: str | os.PathLike[str], out: str | os.PathLike[str]) -> Json:
+    """Writes `out` whole or not at all, and returns its receipt. Values keep their precision."""
+    out = Path(out).expanduser()
+    require_vacant(out)
+    checkpoint = open_checkpoint(source)
+    if not isinstance(checkpoint.store, HubWeights):
+        raise DlmjaxError(f"{source} is already converted")
+    receipt = {
+        "format": FORMAT,
+        "dlmjax": dlmjax.__version__,
+        "source": checkpoint.name,
+        "revision": checkpoint.revision,
+        "fingerprint": checkpoint.fingerprint,
+        "parameters": parameter_count(checkpoint.config),
+        "tensors": checkpoint.store.account(),
+    }
+    with staged(out) as draft:
+        draft.mkdir()
+        store = OrbaxWeights(draft, checkpoint.config)
+        for part, weights in track(checkpoint.read_parts(), "converting", len(checkpoint.parts)):
+            store.write(part, weights)
+            weights.clear()  # Frees this part before the next is read.
+        for name in ("config.json", "generation_config.json"):
+            if (checkpoint.folder / name).exists():
+                shutil.copyfile(checkpoint.folder / name, draft / name)
+        if checkpoint.tokenizer is not None:
+            checkpoint.tokenizer.save(draft)
+        write_json(draft / RECEIPT_FILE, receipt)
+    return receipt

@@ -1,0 +1,168 @@
+"""Weights in the hub's layout: safetensors files, with an index if there are several."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from dlmjax.checkpoints.families import Family
+from dlmjax.errors import DlmjaxError, require
+from dlmjax.files import Json, read_json
+from dlmjax.models.config import ModelConfig
+from dlmjax.models.weights import Weights, weight_shapes
+
+SINGLE_FILE = "model.safetensors"
+INDEX_FILE = "model.safetensors.index.json"
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+class _Header(NamedTuple):
+    file: Path
+    shape: tuple[int, ...]
+    dtype: str
+
+
+def tensor_table(config: ModelConfig, family: Family) -> dict[str, Shapes]:
+    """For each of our weights, the hub tensors that it is made of, with their shapes."""
+    table = {}
+    for name, shape in weight_shapes(config).items():
+        module, _, kind = name.rpartition(".")
+        layer = re.findall(r"\d+", module)
+        sources = family.tensors[re.sub(r"\d+", "{}", module)]
+        is_qkv = module.endswith("qkv")
+        rows = config.qkv_widths if is_qkv else [shape[0] // len(sources)] * len(sources)
+        suffix = "bias" if kind == "bias" else "weight"
+        table[name] = {
+            f"{source.format(*layer)}.{suffix}": (count, *shape[1:])
+            for source, count in zip(sources, rows, strict=True)
+        }
+    return table
+
+
+class HubWeights:
+    """A hub-layout folder's tensors, checked against the config before any is read."""
+
+    def __init__(self, folder: Path, config: ModelConfig, family: Family) -> None:
+        self._folder = folder
+        self._table = tensor_table(config, family)
+        self._headers = _read_headers(folder)
+        expected = {name: shape for each in self._table.values() for name, shape in each.items()}
+        # Some checkpoints with a tied head store it all the same.
+        head, embedding = (f"{family.tensors[role][0]}.weight" for role in ("head", "embedding"))
+        self._copies = {head: embedding} if config.tied_head and head in self._headers else {}
+        self._check(expected | {copy: expected[source] for copy, source in self._copies.items()})
+
+    def read(self, part: str, names: Iterable[str]) -> Weights:
+        if part == "embedding":
+            self._check_copies()
+        return {name: self._fuse(self._table[name]) for name in names}
+
+    def fingerprint(self) -> str:
+        """A digest of every tensor's first and last rows: it tells checkpoints apart quickly."""
+        digest = hashlib.sha256()
+        for name, header in sorted(self._headers.items()):
+            with _open(header.file) as file:
+                tensor, rows = file.get_slice(name), header.shape[0]
+                for sample in (tensor[: min(rows, 16)], tensor[max(rows - 16, 0) :]):
+                    digest.update(sample.tobytes())
+        return digest.hexdigest()[:16]
+
+    def account(self) -> Json:
+        """What becomes of each tensor of the source."""
+        targets = {name: target for target, sources in self._table.items() for name in sources}
+        targets |= {copy: targets[source] for copy, source in self._copies.items()}
+        return {
+            name: {"file": file.name, "shape": shape, "dtype": dtype, "into": targets[name]}
+            for name, (file, shape, dtype) in sorted(self._headers.items())
+        }
+
+    def _check(self, expected: Shapes) -> None:
+        found = self._headers
+        self._refuse("missing", [name for name in expected if name not in found])
+        self._refuse("unexpected", [name for name in found if name not in expected])
+        misshapen = [
+            f"{name} is {list(found[name].shape)} where the config implies {list(shape)}"
+            for name, shape in expected.items()
+            if found[name].shape != shape
+        ]
+        self._refuse("misshapen", misshapen)
+        quantised = [
+            f"{name} is {header.dtype}"
+            for name, header in found.items()
+            if header.dtype not in ("BF16", "F16", "F32")
+        ]
+        self._refuse("unsupported", quantised)
+
+    def _refuse(self, fault: str, tensors: list[str]) -> None:
+        more = f" and {len(tensors) - 4} more" if len(tensors) > 4 else ""
+        require(not tensors, f"{self._folder}: {fault} tensors: {', '.join(tensors[:4])}{more}")
+
+    def _check_copies(self) -> None:
+        for copy, source in self._copies.items():
+            require(
+                np.array_equal(self._tensor(copy), self._tensor(source)),
+                f"{self._folder}: the config ties {copy} to {source}, but they differ",
+            )
+
+    def _fuse(self, names: Iterable[str]) -> np.ndarray:
+        parts = [self._tensor(name) for name in names]
+        if len(parts) == 1:
+            return parts[0]
+        is_mixed = len({part.dtype for part in parts}) > 1
+        return np.concatenate(parts, dtype=np.float32 if is_mixed else None)
+
+    def _tensor(self, name: str) -> np.ndarray:
+        # Closing the file after each tensor unmaps its pages, which keeps the memory use flat.
+        with _open(self._headers[name].file) as file:
+            return file.get_tensor(name)
+
+
+def write_hub_weights(folder: Path, weights: Weights, config: ModelConfig, family: Family) -> None:
+    tensors: dict[str, np.ndarray] = {}
+    for name, sources in tensor_table(config, family).items():
+        ends = np.cumsum([shape[0] for shape in sources.values()])
+        tensors |= zip(sources, np.split(np.asarray(weights[name]), ends[:-1]), strict=True)
+    safetensors.numpy.save_file(tensors, folder / SINGLE_FILE, metadata={"format": "pt"})
+    # safetensors makes its files private, whatever the umask.
+    (folder / SINGLE_FILE).chmod(folder.stat().st_mode & 0o666)
+
+
+def _read_headers(folder: Path) -> dict[str, _Header]:
+    headers: dict[str, _Header] = {}
+    for path in _shards(folder):
+        with _open(path) as file:
+            for name in file.keys():  # noqa: SIM118  (not a dictionary)
+                require(name not in headers, f"{folder}: the tensor {name} is in two shards")
+                tensor = file.get_slice(name)
+                headers[name] = _Header(path, tuple(tensor.get_shape()), tensor.get_dtype())
+    return headers
+
+
+def _shards(folder: Path) -> Iterator[Path]:
+    # As in transformers, a single file wins over an index left from an earlier save.
+    if (folder / SINGLE_FILE).exists():
+        yield folder / SINGLE_FILE
+        return
+    index = folder / INDEX_FILE
+    require(index.exists(), f"{folder} has no weights: neither {SINGLE_FILE} nor {INDEX_FILE}")
+    weight_map = read_json(index).get("weight_map")
+    if not isinstance(weight_map, Mapping):
+        raise DlmjaxError(f"{index} has no weight_map")
+    for name in sorted(set(map(str, weight_map.values()))):
+        require(Path(name).name == name, f"{index} names {name}, which is outside its folder")
+        require((folder / name).is_file(), f"{folder}: the shard {name} is missing")
+        yield folder / name
+
+
+def _open(path: Path) -> Any:
+    try:
+        return safetensors.safe_open(path, framework="numpy")
+    except safetensors.SafetensorError as error:
+        raise DlmjaxError(f"{path} is cut off or damaged: {error}") from error

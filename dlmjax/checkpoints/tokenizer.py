@@ -1,0 +1,167 @@
+"""Text to ids and back, from a checkpoint's files alone: none of its code runs."""
+
+import functools
+import os
+import re
+import uuid
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import ModuleType
+
+import jinja2
+import tokenizers
+
+from dlmjax.errors import DlmjaxError, require
+from dlmjax.files import Json, read_json, write_json
+
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+    "vocab.json",
+    "merges.txt",
+)
+
+
+class Tokenizer:
+    def __init__(self, backend: tokenizers.Tokenizer, settings: Json) -> None:
+        """`settings` is the content of a `tokenizer_config.json`."""
+        backend.no_padding()
+        backend.no_truncation()
+        self._backend = backend
+        self._settings = settings
+        added = backend.get_added_tokens_decoder()
+        self._specials = {token.content: id_ for id_, token in added.items() if token.special}
+
+    @functools.cached_property
+    def defined_ids(self) -> frozenset[int]:
+        """Models have more output rows than this; the others stand for no text."""
+        return frozenset(self._backend.get_vocab().values())
+
+    @property
+    def has_chat_template(self) -> bool:
+        return bool(self._settings.get("chat_template"))
+
+    @property
+    def end_token(self) -> str | None:
+        return self._named_token("eos_token")
+
+    def token_id(self, token: str) -> int | None:
+        return self._backend.token_to_id(token)
+
+    def encode(self, text: str, *, start: bool = True, parse_special: bool = False) -> list[int]:
+        """Text that looks like a special token stays text, unless `parse_special` is set.
+
+        `start` adds the start token, for tokenizers that have one.
+        """
+        require(not re.search("[\ud800-\udfff]", text), "the text is not valid Unicode")
+        self._backend.encode_special_tokens = not parse_special
+        return self._backend.encode(text, add_special_tokens=start).ids
+
+    def decode(self, ids: Sequence[int]) -> str:
+        # The backend would drop these without a word.
+        if not self.defined_ids.issuperset(ids):
+            undefined = min(set(ids) - self.defined_ids)
+            raise DlmjaxError(f"the token id {undefined} is not in the tokenizer's vocabulary")
+        return self._backend.decode(ids, skip_special_tokens=False)
+
+    def chat(self, messages: str | Sequence[Mapping[str, str]]) -> list[int]:
+        """The ids of a conversation, or of one user turn, ready for the assistant's answer."""
+        require(self.has_chat_template, "this model has no chat template")
+        if isinstance(messages, str):
+            messages = [{"role": "user", "content": messages}]
+        if not any(token in turn["content"] for turn in messages for token in self._specials):
+            return self.encode(self._render(messages), start=False, parse_special=True)
+
+        # Break up special tokens inside the messages, so that only the template's own count.
+        special = re.compile(f"({'|'.join(map(re.escape, self._specials))})")
+        wedge = uuid.uuid4().hex
+
+        def break_up(text: str) -> str:
+            return special.sub(lambda match: wedge.join(match[0]), text)
+
+        rendered = self._render([{**t, "content": break_up(t["content"])} for t in messages])
+        ids = []
+        for piece in special.split(rendered):
+            is_special = piece in self._specials
+            ids += self.encode(piece.replace(wedge, ""), start=False, parse_special=is_special)
+        return ids
+
+    def ids_that_may_write(self, characters: str) -> list[int]:
+        """Every token whose text can hold one of `characters`, or some of its bytes."""
+        wanted = set(characters if characters.isascii() else characters + "\ufffd")
+        return [id_ for id_, text in self._token_texts.items() if not wanted.isdisjoint(text)]
+
+    def save(self, folder: Path) -> None:
+        self._backend.save(str(folder / "tokenizer.json"))
+        write_json(folder / "tokenizer_config.json", self._settings)
+
+    @functools.cached_property
+    def _token_texts(self) -> dict[int, str]:
+        # Doubled, because some decoders strip a space from the start of the text.
+        pairs = [[id_, id_] for id_ in self.defined_ids]
+        texts = self._backend.decode_batch(pairs, skip_special_tokens=False)
+        return dict(zip(self.defined_ids, texts, strict=True))
+
+    def _named_token(self, name: str) -> str | None:
+        token = self._settings.get(name)
+        return token["content"] if isinstance(token, dict) else token
+
+    def _render(self, messages: Sequence[Mapping[str, str]]) -> str:
+        try:
+            return self._template.apply_chat_template(  # type: ignore[attr-defined]
+                list(messages), tokenize=False, add_generation_prompt=True
+            )
+        except jinja2.TemplateError as error:
+            raise DlmjaxError(f"the model's chat template failed: {error}") from error
+
+    @functools.cached_property
+    def _template(self) -> object:
+        named = {name: self._named_token(name) for name in ("bos_token", "eos_token", "pad_token")}
+        return _transformers().PreTrainedTokenizerFast(
+            tokenizer_object=self._backend, chat_template=self._settings["chat_template"], **named
+        )
+
+
+def read_tokenizer(folder: Path) -> Tokenizer | None:
+    """The folder's tokenizer, or None if it has none."""
+    whole, settings_file, template, vocabulary, _ = (folder / name for name in TOKENIZER_FILES)
+    if not (whole.exists() or vocabulary.exists()):
+        return None
+    settings = read_json(settings_file) if settings_file.exists() else {}
+    try:
+        if template.exists():
+            settings["chat_template"] = template.read_text(encoding="utf-8-sig")
+        if whole.exists():
+            backend = tokenizers.Tokenizer.from_str(whole.read_text(encoding="utf-8-sig"))
+        else:
+            backend = _qwen_backend(folder, settings)
+        _add_listed_tokens(backend, settings)
+    except Exception as error:  # `tokenizers` raises plain Exception.
+        raise DlmjaxError(f"cannot read the tokenizer in {folder}: {error}") from error
+    return Tokenizer(backend, settings)
+
+
+def _qwen_backend(folder: Path, settings: Json) -> tokenizers.Tokenizer:
+    """Dream ships Qwen's vocabulary and merges, with no file that says how to split text."""
+    name = str(settings.get("tokenizer_class"))
+    require(name.startswith(("Dream", "Qwen2")), f"a {name} needs its tokenizer.json")
+    files = (str(folder / "vocab.json"), str(folder / "merges.txt"))
+    vocabulary, merges = tokenizers.models.BPE.read_file(*files)
+    return _transformers().Qwen2Tokenizer(vocab=vocabulary, merges=merges).backend_tokenizer
+
+
+def _add_listed_tokens(backend: tokenizers.Tokenizer, settings: Json) -> None:
+    listed = {int(id_): token for id_, token in settings.get("added_tokens_decoder", {}).items()}
+    backend.add_tokens([tokenizers.AddedToken(**listed[id_]) for id_ in sorted(listed)])
+    for id_, token in listed.items():
+        content = token["content"]
+        require(backend.token_to_id(content) == id_, f"its files disagree on the id of {content}")
+
+
+def _transformers() -> ModuleType:
+    """Imported on demand: it takes seconds, and advises installing PyTorch unless quietened."""
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
+    import transformers
+
+    return transformers

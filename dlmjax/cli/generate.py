@@ -1,0 +1,96 @@
+"""Answers one prompt, for a quick try."""
+
+import re
+from dataclasses import MISSING, dataclass, replace
+from typing import TYPE_CHECKING
+
+from dlmjax.errors import DlmjaxError, require, require_count
+from dlmjax.files import Json
+from dlmjax.progress import say
+from dlmjax.settings import DTYPE_HELP, MAX_SAMPLES, MODEL_HELP, setting
+
+if TYPE_CHECKING:
+    from dlmjax.decoding.samplers import Sampler
+    from dlmjax.models.config import ModelConfig
+
+_DIFFUSION_FLAGS = ("steps", "block_length", "threshold", "cache")
+_TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+@dataclass(frozen=True)
+class Options:
+    model: str = setting(MISSING, f"The model: {MODEL_HELP}.")
+    prompt: str = setting(MISSING, "The text to answer.")
+    chat: bool = setting(True, "Use the model's chat template, if it has one.")
+    length: int = setting(64, "The most new tokens.")
+    samples: int = setting(1, "How many answers.")
+    temperature: float = setting(0.0, "0 takes the likeliest token.")
+    top_p: float = setting(1.0, "Draw from the likeliest tokens that hold this much probability.")
+    top_k: int | None = setting(None, "Draw from this many likeliest tokens.")
+    seed: int = setting(0, "The sampling seed.")
+    stop: list[str] | None = setting(None, "A string that ends the answer.")
+    steps: int | None = setting(None, "Diffusion: steps in all. Default: one a token.")
+    block_length: int | None = setting(None, "Diffusion: tokens a block. Default: one block.")
+    threshold: float | None = setting(None, "Diffusion: fill by confidence, in place of --steps.")
+    cache: str | None = setting(None, "Diffusion: none (the default), prefix or dual.")
+    dtype: str | None = setting(None, DTYPE_HELP)
+
+
+def run(options: Options) -> None:
+    from dlmjax.checkpoints.checkpoint import open_checkpoint
+    from dlmjax.runtime.ledger import Cost
+    from dlmjax.runtime.model import Model, checked_ids
+
+    require(options.prompt, "--prompt must not be empty")
+    require_count("samples", options.samples, MAX_SAMPLES)
+    checkpoint = open_checkpoint(options.model)
+    sampler, tokenizer = _sampler(options, checkpoint.config), checkpoint.tokenizer
+    if tokenizer is None:
+        raise DlmjaxError(f"{options.model} has no tokenizer")
+    encode = tokenizer.chat if options.chat and tokenizer.has_chat_template else tokenizer.encode
+    prompt = checked_ids(encode(options.prompt), options.length, checkpoint.config, options.model)
+
+    model = Model.from_checkpoint(checkpoint, options.dtype)
+    [answers] = model.generate([prompt], sampler, samples=options.samples, seed=options.seed)
+    for number, answer in enumerate(answers, 1):
+        if len(answers) > 1:
+            print(f"--- sample {number}")
+        # A model must not be able to send commands to the terminal.
+        print(
+            _TERMINAL_CONTROLS.sub(lambda match: repr(match[0])[1:-1], str(answer.text)), flush=True
+        )
+    cost = sum((answer.cost for answer in answers), Cost())
+    tokens = sum(len(answer.ids) for answer in answers)
+    cut_off = ", cut off at --length" if any(each.finish == "length" for each in answers) else ""
+    say(
+        f"[{tokens} tokens, {cost.passes} passes, {cost.seconds:.2f} s after "
+        f"{model.programs.compile_seconds:.1f} s of compilation{cut_off}]"
+    )
+
+
+def _sampler(options: Options, config: "ModelConfig") -> "Sampler":
+    """The family's own sampler, or Fast-dLLM's for it when given a threshold."""
+    from dlmjax.decoding import presets
+    from dlmjax.decoding.draws import Draw
+    from dlmjax.decoding.samplers import Autoregressive, Stop
+
+    draw = Draw(options.temperature, options.top_p, options.top_k, top_k_first=not config.shifted)
+    length, stop = options.length, Stop(options.stop or ())
+    given = {
+        name: value for name in _DIFFUSION_FLAGS if (value := getattr(options, name)) is not None
+    }
+    if config.causal:
+        require(not given, f"--{', --'.join(given)}: only for diffusion models")
+        return Autoregressive(length=length, draw=draw, stop=stop)
+    require(not {"steps", "threshold"} <= given.keys(), "give --steps or --threshold, not both")
+    blocks: Json = {"block_length": length, "threshold": None, "cache": "none"} | given
+    if not config.shifted:
+        sampler = presets.fastdllm_llada(length=length, **blocks)
+    elif options.threshold is None:
+        require(
+            given.keys() <= {"steps"}, "Dream takes --block_length and --cache with --threshold"
+        )
+        sampler = presets.dream(length=length, steps=options.steps)
+    else:
+        sampler = presets.fastdllm_dream_cached(length=length, **blocks)
+    return replace(sampler, draw=draw, stop=stop)

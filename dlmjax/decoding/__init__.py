@@ -1,0 +1,1 @@
+"""What runs on the device: draws, confidences, fill rules and the two decoding loops."""

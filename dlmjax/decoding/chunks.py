@@ -1,0 +1,77 @@
+"""What the two loops share: the roles of tokens, and when the device hands back to the host."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int
+
+_MAX_PASSES = 64
+_WAITING_SHARE = 1 / 8
+
+
+class TokenRoles(NamedTuple):
+    allowed: Bool[Array, "vocab"]
+    """All but the mask and the rows that stand for no text."""
+    ends_text: Bool[Array, "vocab"]
+    ends_work: Bool[Array, "vocab"]
+    may_stop: Bool[Array, "vocab"]
+    """Tokens that could complete a stop string; only the host can tell if they do."""
+
+
+class SlotState(Protocol):
+    """Small enough to travel to the host, as NumPy arrays, after every chunk."""
+
+    @property
+    def live(self) -> Any: ...
+
+    @property
+    def needs_check(self) -> Any:
+        """Whether a token that may complete a stop string has come since the host last looked."""
+
+    @property
+    def non_finite(self) -> Any: ...
+
+
+State = TypeVar("State", bound=SlotState)
+Carried = TypeVar("Carried")
+Tree = TypeVar("Tree")
+
+
+def repeat(
+    step: Callable[[State, Carried], tuple[State, Carried]],
+    is_running: Callable[[State], Bool[Array, "slots"]],
+    state: State,
+    cache: Carried,
+) -> tuple[State, Carried, Int[Array, ""]]:
+    """Steps until enough slots wait for the host, and returns the number of passes too."""
+    started = is_running(state)
+
+    def goes_on(carry: tuple[State, Carried, Array]) -> Array:
+        state, _, passes = carry
+        running = is_running(state)
+        waiting = started & (~running | state.needs_check)
+        return (passes < _MAX_PASSES) & running.any() & (waiting.mean() < _WAITING_SHARE)
+
+    def advance(carry: tuple[State, Carried, Array]) -> tuple[State, Carried, Array]:
+        state, cache, passes = carry
+        return *step(state, cache), passes + 1
+
+    return jax.lax.while_loop(goes_on, advance, (state, cache, jnp.int32(0)))
+
+
+def select(condition: Bool[Array, ""], chosen: Tree, otherwise: Tree) -> Tree:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
+
+
+def store(slots: Tree, rows: Int[Array, "rows"], fresh: Tree) -> Tree:
+    """Writes `fresh` into `rows`. Rows past the last slot are padding and are dropped."""
+    return jax.tree.map(
+        lambda old, new: old.at[rows].set(new, mode="drop", unique_indices=True), slots, fresh
+    )
+
+
+def step_key(key_data: Array, step: Array | int) -> Array:
+    """Randomness depends on the sample and its step alone, never on the slot or the batch."""
+    return jax.random.fold_in(jax.random.wrap_key_data(key_data, impl="threefry2x32"), step)

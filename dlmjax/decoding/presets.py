@@ -1,0 +1,138 @@
+"""The published diffusion samplers, under their authors' names for the settings.
+
+Like the originals, they fill the whole canvas. Replace `stop` to end a rollout with its text.
+"""
+
+from dataclasses import replace
+
+from dlmjax.decoding import confidences
+from dlmjax.decoding.draws import Draw
+from dlmjax.decoding.fill_rules import (
+    LeftmostThen,
+    LinearSchedule,
+    Quota,
+    RandomSchedule,
+    Threshold,
+)
+from dlmjax.decoding.samplers import CacheKind, Diffusion, Stop
+from dlmjax.errors import require, require_choice, require_count
+
+_WHOLE_CANVAS = Stop(early=False)
+
+_DREAM_CONFIDENCES: dict[str, confidences.Confidence] = {
+    "entropy": confidences.NegativeEntropy(),
+    "maskgit_plus": confidences.DrawProbability(),
+    "topk_margin": confidences.Margin(),
+    "origin": confidences.RandomConfidence(),
+}
+_LLADA_CONFIDENCES: dict[str, confidences.Confidence] = {
+    "low_confidence": confidences.ModelProbability(),
+    "random": confidences.RandomConfidence(),
+}
+
+
+def dream(
+    *,
+    length: int = 64,
+    steps: int | None = None,
+    alg: str = "entropy",
+    temperature: float = 0.0,
+    top_p: float = 1.0,
+    top_k: int | None = None,
+    alg_temp: float = 0.0,
+    eps: float = 1e-3,
+) -> Diffusion:
+    """Dream's sampler, by default a step a token. Its own code adds `top_k=50` unless told."""
+    require_count("length", length)
+    require_choice("alg", alg, _DREAM_CONFIDENCES)
+    confidence = _DREAM_CONFIDENCES[alg]
+    schedule = RandomSchedule if alg == "origin" else LinearSchedule
+    return Diffusion(
+        length=length,
+        draw=Draw(temperature, top_p, top_k, top_k_first=False),
+        confidence=confidences.Perturbed(confidence, alg_temp) if alg_temp else confidence,
+        fill=schedule(length if steps is None else steps, eps),
+        stop=_WHOLE_CANVAS,
+    )
+
+
+def llada(
+    *,
+    length: int = 128,
+    block_length: int = 32,
+    steps: int | None = None,
+    temperature: float = 0.0,
+    cfg_scale: float = 0.0,
+    remasking: str = "low_confidence",
+) -> Diffusion:
+    """LLaDA's sampler. `steps` is the total over all blocks, by default a step a token."""
+    require_choice("remasking", remasking, _LLADA_CONFIDENCES)
+    sampler = Diffusion(
+        length=length,
+        block_length=block_length,
+        draw=Draw(temperature),
+        confidence=_LLADA_CONFIDENCES[remasking],
+        guidance=cfg_scale,
+        stop=_WHOLE_CANVAS,
+    )
+    steps = length if steps is None else steps
+    require_count("steps", steps)
+    blocks = length // block_length
+    require(steps % blocks == 0, f"steps {steps} must be a multiple of the {blocks} blocks")
+    return replace(sampler, fill=Quota(steps // blocks))
+
+
+def fastdllm_llada(
+    *,
+    length: int = 128,
+    block_length: int = 32,
+    threshold: float | None = 0.9,
+    steps: int | None = None,
+    cache: CacheKind = "prefix",
+    temperature: float = 0.0,
+    remasking: str = "low_confidence",
+) -> Diffusion:
+    """Fast-dLLM for LLaDA. `steps` applies only without a threshold."""
+    sampler = llada(
+        length=length,
+        block_length=block_length,
+        # It leaves a block once that is full, so steps beyond one a token never count.
+        steps=None if steps is None or threshold is not None else min(steps, length),
+        temperature=temperature,
+        remasking=remasking,
+    )
+    fill = sampler.fill if threshold is None else Threshold(threshold)
+    return replace(sampler, fill=fill, cache=cache)
+
+
+def stitching(
+    *,
+    length: int = 512,
+    block_length: int = 32,
+    threshold: float = 0.7,
+    cache: CacheKind = "prefix",
+    temperature: float = 0.8,
+) -> Diffusion:
+    """The stitching authors' sampler: Fast-dLLM's, drawing through a top-p of 0.9."""
+    sampler = fastdllm_llada(
+        length=length, block_length=block_length, threshold=threshold, cache=cache
+    )
+    return replace(sampler, draw=Draw(temperature, top_p=0.9))
+
+
+def fastdllm_dream_cached(
+    *,
+    length: int = 128,
+    block_length: int = 32,
+    threshold: float = 0.9,
+    cache: CacheKind = "prefix",
+    temperature: float = 0.0,
+    top_p: float = 1.0,
+    top_k: int | None = None,
+) -> Diffusion:
+    """Fast-dLLM for Dream, with its `confidence_threshold` rule."""
+    sampler = dream(
+        length=length, alg="maskgit_plus", temperature=temperature, top_p=top_p, top_k=top_k
+    )
+    fill = LeftmostThen(Threshold(threshold))
+    return replace(sampler, block_length=block_length, fill=fill, cache=cache)

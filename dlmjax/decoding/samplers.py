@@ -1,0 +1,93 @@
+"""The settings of the two decoding loops."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+from dlmjax.decoding.confidences import Confidence, ModelProbability
+from dlmjax.decoding.draws import Draw
+from dlmjax.decoding.fill_rules import FillRule, LeftmostThen, Threshold
+from dlmjax.errors import require, require_choice, require_count
+from dlmjax.models.config import ModelConfig
+
+CacheKind = Literal["none", "prefix", "dual"]
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Where a text ends, besides at the model's own end tokens."""
+
+    strings: Sequence[str] = ()
+    ids: Sequence[int] = ()
+    early: bool = True
+    """Whether the work ends there too. The text is the same either way."""
+
+    def __post_init__(self) -> None:
+        strings = (self.strings,) if isinstance(self.strings, str) else tuple(self.strings)
+        require(all(strings), "a stop string must not be empty")
+        object.__setattr__(self, "strings", strings)
+        object.__setattr__(self, "ids", tuple(self.ids))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Autoregressive:
+    length: int = 64
+    """The most new tokens."""
+    draw: Draw = field(default_factory=Draw)
+    stop: Stop = field(default_factory=Stop)
+
+    def __post_init__(self) -> None:
+        require_count("length", self.length)
+
+    def check_model(self, config: ModelConfig, name: str) -> None:
+        require(config.causal, f"{name} is a diffusion model; this needs an autoregressive one")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diffusion:
+    """Fills `length` masks, block by block from the left."""
+
+    length: int = 64
+    block_length: int | None = None
+    """None makes the whole length one block."""
+    draw: Draw = field(default_factory=Draw)
+    confidence: Confidence = field(default_factory=ModelProbability)
+    fill: FillRule = field(default_factory=lambda: Threshold(0.9))
+    cache: CacheKind = "none"
+    guidance: float = 0.0
+    """The scale of classifier-free guidance, against a canvas whose prompt is masked."""
+    defer_end: bool = False
+    """Whether end tokens wait until no other token is proposed in the block."""
+    stop: Stop = field(default_factory=Stop)
+
+    def __post_init__(self) -> None:
+        require_count("length", self.length)
+        require_count("block_length", self.block)
+        require(
+            self.length % self.block == 0,
+            f"block_length {self.block} must divide length {self.length}",
+        )
+        require_choice("cache", self.cache, get_args(CacheKind))
+        require(0 <= self.guidance < math.inf, f"guidance must be 0 or more, not {self.guidance}")
+        require(self.cache == "none" or not self.guidance, "guidance does not work with a cache")
+        for part in (self.confidence, self.fill):
+            require(
+                isinstance(part, Hashable),
+                f"{type(part).__name__} must be hashable: make it a frozen dataclass",
+            )
+
+    @property
+    def block(self) -> int:
+        return self.length if self.block_length is None else self.block_length
+
+    def check_model(self, config: ModelConfig, name: str) -> None:
+        require(not config.causal, f"{name} is an autoregressive model; this needs a diffusion one")
+        require(
+            not config.shifted or self.cache == "none" or isinstance(self.fill, LeftmostThen),
+            f"{name} predicts each position from the one before, so with a cache its fill rule "
+            "must be wrapped in LeftmostThen, as in the fastdllm_dream_cached preset",
+        )
+
+
+Sampler = Autoregressive | Diffusion

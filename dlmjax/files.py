@@ -1,0 +1,48 @@
+"""Reading JSON objects, and writing files and folders that appear whole or not at all."""
+
+import contextlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from dlmjax.errors import DlmjaxError, require
+
+Json = dict[str, Any]
+
+
+def read_json(path: Path) -> Json:
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise DlmjaxError(f"cannot read {path}: {error.strerror}") from error
+    except ValueError as error:
+        raise DlmjaxError(f"{path} is not valid JSON: {error}") from error
+    require(isinstance(content, dict), f"{path} must hold a JSON object")
+    return content
+
+
+def write_json(path: Path, content: Json) -> None:
+    with staged(path) as draft:
+        draft.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def require_vacant(folder: Path) -> None:
+    is_vacant = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+    require(is_vacant, f"{folder} already exists; remove it or choose another --out")
+
+
+@contextlib.contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """Yields a path for a file or folder that becomes `target` if the block succeeds."""
+    target = target.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{target.name}.partial-", dir=target.parent) as stage:
+        draft = Path(stage, target.name)
+        yield draft
+        for path in filter(Path.is_file, [draft, *draft.rglob("*")]):
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+        draft.replace(target)

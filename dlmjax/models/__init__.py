@@ -1,0 +1,1 @@
+"""One transformer; families differ by a frozen config."""

@@ -1,0 +1,58 @@
+"""A transformer's weights as one flat dictionary, which jit, optax and Orbax all take as it is."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from dlmjax.models.config import ModelConfig
+from dlmjax.models.transformer import Transformer
+
+Weights = dict[str, Any]
+"""Arrays by dotted name, such as `layers.0.qkv.weight`."""
+
+
+def weight_shapes(config: ModelConfig) -> dict[str, tuple[int, ...]]:
+    """Every weight's name and shape, found without allocating any."""
+    return {_name(path): leaf.shape for path, leaf in _skeleton(config)[1]}
+
+
+def parameter_count(config: ModelConfig) -> int:
+    return sum(map(math.prod, weight_shapes(config).values()))
+
+
+def assemble(config: ModelConfig, weights: Weights) -> Transformer:
+    """Merges weights into a transformer; call it inside jit."""
+    graph, leaves = _skeleton(config)
+    state = {path: weights[_name(path)] for path, _ in leaves}
+    return nnx.merge(graph, nnx.traversals.unflatten_mapping(state))
+
+
+def random_weights(config: ModelConfig, seed: int, dtype: jax.typing.DTypeLike) -> Weights:
+    """A starting point for training, and a stand-in for published weights in timings."""
+    key = jax.random.key(seed)
+    weights = {}
+    for number, (name, shape) in enumerate(weight_shapes(config).items()):
+        if name.endswith(".weight"):
+            weights[name] = _normal(jax.random.fold_in(key, number), shape, dtype)
+        else:
+            weights[name] = jnp.full(shape, name.endswith(".scale"), dtype)
+    return weights
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _normal(key: jax.Array, shape: tuple[int, ...], dtype: jax.typing.DTypeLike) -> jax.Array:
+    return (0.02 * jax.random.normal(key, shape)).astype(dtype)
+
+
+@functools.cache
+def _skeleton(config: ModelConfig) -> tuple[nnx.GraphDef[Transformer], list[tuple[Any, Any]]]:
+    graph, state = nnx.split(nnx.eval_shape(lambda: Transformer(config)))
+    return graph, list(nnx.traversals.flatten_mapping(nnx.to_pure_dict(state)).items())
+
+
+def _name(path: tuple[str | int, ...]) -> str:
+    return ".".join(map(str, path))

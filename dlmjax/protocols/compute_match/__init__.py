@@ -1,0 +1,1 @@
+"""The compute-matched comparison of a diffusion model with autoregressive best-of-k."""

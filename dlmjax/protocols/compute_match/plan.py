@@ -1,0 +1,190 @@
+"""Resolves settings into problems, prompts and samplers, refusing bad input before weights load."""
+
+import hashlib
+import json
+import platform
+from dataclasses import asdict, dataclass, fields, replace
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+
+import dlmjax
+from dlmjax.checkpoints.checkpoint import Checkpoint, open_checkpoint
+from dlmjax.decoding import presets
+from dlmjax.decoding.draws import Draw
+from dlmjax.decoding.samplers import Autoregressive, Sampler, Stop
+from dlmjax.errors import DlmjaxError, require
+from dlmjax.files import Json
+from dlmjax.runtime import devices
+from dlmjax.runtime.model import checked_ids
+from dlmjax.settings import MODEL_SETS, ComputeMatch
+from dlmjax.tasks.gym import TASKS, require_disjoint
+from dlmjax.tasks.problem import BLANK_LINE, Problem
+
+_SMALL_LIMIT = 200
+_DEFAULT_POOLS = {"paper": 128, "small": 32}
+# These add records or move them, and change none.
+_FREE_SETTINGS = {"max_k", "diffusion_samples", "batch_size", "out"}
+# These are identified by what they hold, wherever that is.
+_NAMING_SETTINGS = {"models", "ar_model", "diffusion_model", "data", "limit"}
+
+
+@dataclass(frozen=True)
+class Contender:
+    """One of the two models, with what it reads and how it decodes."""
+
+    checkpoint: Checkpoint
+    greedy: Sampler
+    sampled: Sampler
+    prompt_format: str
+    prompts: dict[str, list[np.ndarray]]
+    """By split."""
+
+    def describe(self) -> Json:
+        checkpoint = self.checkpoint
+        return {
+            "name": checkpoint.name,
+            "revision": checkpoint.revision,
+            "fingerprint": checkpoint.fingerprint,
+            "prompt": self.prompt_format,
+        }
+
+    def identity(self) -> Json:
+        checkpoint = self.checkpoint
+        prompts = [[ids.tolist() for ids in split] for split in self.prompts.values()]
+        return {
+            "weights": checkpoint.fingerprint,
+            "config": _digest([asdict(checkpoint.config), sorted(checkpoint.end_ids)]),
+            "prompts": _digest(prompts),
+        }
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: ComputeMatch
+    """With every default resolved."""
+    problems: list[Problem]
+    pool: int
+    autoregressive: Contender
+    diffusion: Contender
+
+    @property
+    def contenders(self) -> dict[str, Contender]:
+        return {"ar_model": self.autoregressive, "diffusion_model": self.diffusion}
+
+    def identity(self) -> Json:
+        left_out = _FREE_SETTINGS | _NAMING_SETTINGS
+        return {
+            "experiment": "compute_match",
+            **{
+                name: value for name, value in asdict(self.settings).items() if name not in left_out
+            },
+            "test_problems": len(self.problems),
+            "data": _digest([asdict(problem) for problem in self.problems]),
+            **{role: contender.identity() for role, contender in self.contenders.items()},
+            # Timings from two kinds of device cannot be compared.
+            "device": devices.name(),
+        }
+
+    def details(self) -> Json:
+        versions = {name: metadata.version(name) for name in ("jax", "flax", "tokenizers")}
+        return {
+            "settings": asdict(self.settings),
+            "default_sources": {
+                field.name: field.metadata["source"]
+                for field in fields(self.settings)
+                if field.metadata["source"]
+            },
+            "models": {role: contender.describe() for role, contender in self.contenders.items()},
+            "device": devices.name(),
+            "versions": {"dlmjax": dlmjax.__version__, "python": platform.python_version()}
+            | versions,
+        }
+
+    def folder(self) -> Path:
+        if self.settings.out:
+            return Path(self.settings.out).expanduser()
+        return Path("runs", f"compute_match-{self.settings.task}-{_digest(self.identity())[:8]}")
+
+
+def choose_models(requested: str | None) -> tuple[str, str]:
+    """The set of models, and why."""
+    if requested:
+        return requested, "as asked"
+    if devices.has_accelerator():
+        return "paper", f"since JAX sees an accelerator ({devices.name()})"
+    return "small", "since JAX sees no accelerator"
+
+
+def make_plan(settings: ComputeMatch) -> Plan:
+    models, _ = choose_models(settings.models)
+    names, pool = MODEL_SETS[models], settings.max_k or _DEFAULT_POOLS[models]
+    is_abridged = models == "small" and not settings.data
+    settings = replace(
+        settings,
+        models=models,
+        ar_model=names.get(settings.ar_model, settings.ar_model),
+        diffusion_model=names.get(settings.diffusion_model, settings.diffusion_model),
+        limit=settings.limit or (_SMALL_LIMIT if is_abridged else None),
+        max_k=pool,
+        dtype=devices.resolve_dtype(settings.dtype),
+    )
+    stop = Stop(BLANK_LINE)
+    autoregressive = Autoregressive(length=settings.length, stop=stop)
+    dream = presets.dream(
+        length=settings.length, steps=settings.steps, top_k=settings.diffusion_top_k
+    )
+    warm = Draw(settings.temperature, settings.top_p)
+    splits = _splits(settings)
+
+    def contender(name: str, greedy: Sampler) -> Contender:
+        sampled = replace(greedy.draw, temperature=warm.temperature, top_p=warm.top_p)
+        return _contender(name, greedy, replace(greedy, draw=sampled), settings.task, splits)
+
+    return Plan(
+        settings,
+        splits["test"],
+        pool,
+        contender(settings.ar_model, autoregressive),
+        contender(settings.diffusion_model, replace(dream, stop=stop)),
+    )
+
+
+def _splits(settings: ComputeMatch) -> dict[str, list[Problem]]:
+    task = TASKS[settings.task]
+    given = task.read(Path(settings.data).expanduser()) if settings.data else {}
+    timed = min(settings.calibration_problems, settings.limit or settings.calibration_problems)
+    limits = {"test": settings.limit, "calibration": timed, "fewshot": None}
+    splits = {
+        name: given[name][:limit] if name in given else task.generate(name, limit)
+        for name, limit in limits.items()
+    }
+    require_disjoint(splits)
+    return splits
+
+
+def _contender(
+    name: str, greedy: Sampler, sampled: Sampler, task: str, splits: dict[str, list[Problem]]
+) -> Contender:
+    checkpoint = open_checkpoint(name)
+    greedy.check_model(checkpoint.config, name)
+    tokenizer, known_tasks = checkpoint.tokenizer, checkpoint.trained_tasks
+    if tokenizer is None:
+        raise DlmjaxError(f"{name} has no tokenizer")
+    require(known_tasks is None or task in known_tasks, f"{name} was not trained on {task}")
+    shots = splits["fewshot"]
+
+    def ids(problem: Problem) -> np.ndarray:
+        text = problem.compact_prompt if known_tasks else problem.few_shot_prompt(shots)
+        return checked_ids(
+            tokenizer.encode(text, start=False), greedy.length, checkpoint.config, name
+        )
+
+    prompts = {split: list(map(ids, splits[split])) for split in ("test", "calibration")}
+    prompt_format = "compact zero-shot" if known_tasks else f"{len(shots)}-shot"
+    return Contender(checkpoint, greedy, sampled, prompt_format, prompts)
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]

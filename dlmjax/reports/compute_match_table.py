@@ -1,0 +1,88 @@
+"""A compute-matching summary as text."""
+
+from rich import box
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+from dlmjax.files import Json
+
+
+def render(summary: Json) -> Group:
+    return Group(*map(Text, _heading(summary)), _table(summary), *map(Text, _remarks(summary)))
+
+
+def crossover_sentence(summary: Json) -> str:
+    k, extrapolated = summary["crossover"]["k"], summary["crossover"]["extrapolated"]
+    if k is None:
+        return "Best-of-k does not reach diffusion, even extrapolated beyond the pool."
+    if extrapolated:
+        return f"Best-of-k would reach diffusion at k = {k:,} (extrapolated beyond the pool)."
+    return f"Best-of-k reaches diffusion at k = {k}."
+
+
+def _heading(summary: Json) -> list[str]:
+    problems = summary["rows"][0]["n"]
+    roles = {"ar_model": "autoregressive", "diffusion_model": "diffusion"}
+    return [
+        f"{summary['task']}: {problems} problems, {summary['dtype']} on {summary['device']}",
+        *(
+            f"{roles[role]}: {model['name']} ({model['prompt']} prompt)"
+            for role, model in summary["models"].items()
+        ),
+    ]
+
+
+def _table(summary: Json) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for title in ("method", "budget"):
+        table.add_column(title, no_wrap=True)
+    for title in ("k", "accuracy %", "95% interval", "strict %", "minus diffusion", "no answer %"):
+        table.add_column(title, justify="right", no_wrap=True)
+    method = None
+    for row in summary["rows"]:
+        if "budget" in row and row["method"] != method:
+            table.add_section()
+        method = row["method"]
+        table.add_row(*map(Text, _cells(row)))
+    return table
+
+
+def _cells(row: Json) -> list[str]:
+    mark = ">=" if row["lower_bound"] else "*" if row["samples_used"] < row["k"] else ""
+    deviation = "" if row["seed_deviation"] is None else f" ± {100 * row['seed_deviation']:.1f}"
+    difference = ""
+    if "difference" in row:
+        difference = f"{mark}{100 * row['difference']:+.1f} {_interval(row['difference_ci'], '+')}"
+    return [
+        row["method"],
+        row.get("budget", ""),
+        f"{row['k']:,}{'+' if row.get('memory_bound') else ''}",
+        f"{mark}{100 * row['accuracy']:.1f}{deviation}",
+        _interval(row["ci"]),
+        f"{100 * row['strict_accuracy']:.1f}",
+        difference,
+        f"{100 * row['no_answer']:.1f}",
+    ]
+
+
+def _interval(bounds: list[float], sign: str = "") -> str:
+    return "[" + ", ".join(f"{100 * bound:{sign}.1f}" for bound in bounds) + "]"
+
+
+def _remarks(summary: Json) -> list[str]:
+    rows, seconds = summary["rows"], summary["median_seconds"]
+    remarks = [
+        crossover_sentence(summary),
+        f"Median time for one problem: diffusion {seconds['diffusion']:.3f} s, "
+        f"greedy {seconds['greedy']:.3f} s.",
+        "± is the deviation over seeds; strict also requires the exact answer format.",
+    ]
+    if pools := [row["samples_used"] for row in rows if row["lower_bound"]]:
+        remarks.append(
+            f">= and * mark a k over the pool of {pools[0]}: a lower bound, and the pool's vote. "
+            "Raise --max_k to extend it."
+        )
+    if any(row.get("memory_bound") for row in rows):
+        remarks.append("+ marks a k that memory held down; the time allowed more.")
+    return remarks + summary["notes"]

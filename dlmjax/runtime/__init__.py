@@ -1,0 +1,1 @@
+"""The loaded model: buckets, slots, the memory plan and the cost ledger."""

@@ -1,0 +1,65 @@
+"""Where a generation ends: at an end token, at a stop string, or at its full length."""
+
+import bisect
+from typing import Literal, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from dlmjax.checkpoints.tokenizer import Tokenizer
+from dlmjax.decoding.chunks import TokenRoles
+from dlmjax.decoding.samplers import Stop
+from dlmjax.errors import require
+from dlmjax.models.config import ModelConfig
+
+Finish = Literal["end_token", "stop_string", "length"]
+
+
+class Ending(NamedTuple):
+    tokens: int
+    """How many tokens it takes to reach the ending, the one that makes it included."""
+    text: str | None
+    finish: Finish
+
+
+class Endings:
+    def __init__(
+        self, config: ModelConfig, tokenizer: Tokenizer | None, end_ids: frozenset[int], stop: Stop
+    ) -> None:
+        require(tokenizer or not stop.strings, "stop strings need a model with a tokenizer")
+        for id_ in stop.ids:
+            require(id_ in range(config.vocab_size), f"the stop id {id_} is not in the vocabulary")
+        self._tokenizer = tokenizer
+        self._strings = stop.strings
+        self._end_ids = end_ids | set(stop.ids)
+        self.roles = self._roles(config, stop)
+
+    def find(self, ids: list[int]) -> Ending:
+        """The first ending in `ids`. Tokens after it do not change the result."""
+        end = next((i for i, id_ in enumerate(ids) if id_ in self._end_ids), len(ids))
+        text = self._tokenizer.decode(ids[:end]) if self._tokenizer else None
+        if self._tokenizer and text and self._stops_in(text):
+            decode = self._tokenizer.decode
+            end = bisect.bisect(
+                range(end), False, key=lambda n: bool(self._stops_in(decode(ids[:n])))
+            )
+            text = decode(ids[:end])
+            return Ending(end, text[: min(self._stops_in(text))], "stop_string")
+        if end < len(ids):
+            return Ending(end + 1, text, "end_token")
+        return Ending(end, text, "length")
+
+    def _stops_in(self, text: str) -> list[int]:
+        return [text.index(string) for string in self._strings if string in text]
+
+    def _roles(self, config: ModelConfig, stop: Stop) -> TokenRoles:
+        ids = np.arange(config.vocab_size)
+        ends = np.isin(ids, list(self._end_ids))
+        allowed = ids != config.mask_id
+        may_stop = np.zeros_like(ends)
+        if self._tokenizer:
+            allowed &= ends | np.isin(ids, list(self._tokenizer.defined_ids))
+            if stop.strings and stop.early:
+                last_characters = "".join(string[-1] for string in stop.strings)
+                may_stop = np.isin(ids, self._tokenizer.ids_that_may_write(last_characters))
+        return TokenRoles(*map(jnp.asarray, (allowed, ends, ends & stop.early, may_stop)))

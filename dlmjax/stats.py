@@ -1,0 +1,84 @@
+"""Intervals, pass@k, votes and the crossover."""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+RESAMPLES = 10_000
+_TAIL = 0.025
+_RESAMPLES_AT_ONCE = 500
+
+
+def bootstrap_interval(scores: np.ndarray) -> np.ndarray:
+    """The percentile 95% interval of the mean over problems: [problems, ...] to [..., 2].
+
+    Given differences between two methods' scores, this is the paired bootstrap.
+    """
+    count = len(scores)
+    generator = np.random.default_rng(0)
+    means = []
+    for _ in range(RESAMPLES // _RESAMPLES_AT_ONCE):
+        picks = generator.integers(count, size=(_RESAMPLES_AT_ONCE, count))
+        picks += count * np.arange(_RESAMPLES_AT_ONCE)[:, None]
+        times_picked = np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape)
+        means.append(times_picked @ scores.astype(float) / count)
+    return np.moveaxis(np.quantile(np.concatenate(means), [_TAIL, 1 - _TAIL], axis=0), 0, -1)
+
+
+def accuracy_interval(scores: np.ndarray) -> np.ndarray:
+    """The bootstrap interval, or the exact binomial one if every problem is solved or none is.
+
+    There the bootstrap has no width, and would claim certainty from a handful of problems.
+    """
+    interval = bootstrap_interval(scores)
+    bound = _TAIL ** (1 / len(scores))
+    interval = np.where(np.all(scores == 0, axis=0)[..., None], [0, 1 - bound], interval)
+    return np.where(np.all(scores == 1, axis=0)[..., None], [bound, 1], interval)
+
+
+def pass_at_k(correct: np.ndarray) -> np.ndarray:
+    """The unbiased estimate for each k from 1 to the pool's size, along the last axis."""
+    pool = correct.shape[-1]
+    drawn = np.arange(pool)
+    wrong = pool - correct.sum(axis=-1, keepdims=True)
+    return 1 - np.cumprod(np.maximum(wrong - drawn, 0) / (pool - drawn), axis=-1)
+
+
+def majority(answers: Iterable[str | None], seed: str) -> str | None:
+    """The commonest answer. None does not vote, and the seed breaks ties."""
+    votes = Counter(answer for answer in answers if answer is not None)
+    if not votes:
+        return None
+    most = max(votes.values())
+    return random.Random(seed).choice(sorted(a for a, count in votes.items() if count == most))
+
+
+class Crossover(NamedTuple):
+    k: int | None
+    """None if the curve never gets there."""
+    extrapolated: bool
+
+
+def doubling_grid(last: int) -> list[int]:
+    """1, 2, 4, ... and the last k."""
+    return sorted({*(2**power for power in range(last.bit_length())), last})
+
+
+def crossover(curve: Sequence[float], target: float) -> Crossover:
+    """The least k whose accuracy, `curve[k - 1]`, reaches the target.
+
+    Beyond the curve it is where a line in log k, fitted on the doubling grid, would.
+    """
+    for k, accuracy in enumerate(curve, 1):
+        if accuracy >= target - 1e-12:
+            return Crossover(k, False)
+    if curve[-1] <= curve[0]:
+        return Crossover(None, True)
+    grid = doubling_grid(len(curve))
+    slope, intercept = np.polyfit(np.log2(grid), [curve[k - 1] for k in grid], 1)
+    doublings = (target - intercept) / slope
+    return Crossover(max(math.ceil(2**doublings), len(curve) + 1) if doublings < 40 else None, True)

@@ -1,0 +1,69 @@
+"""Reads the rows of a JSON-lines, CSV or Parquet file; the first two may be gzipped."""
+
+import csv
+import gzip
+import io
+import json
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from dlmjax.errors import DlmjaxError, require
+from dlmjax.files import Json
+
+MAX_BYTES = 256 * 2**20
+
+
+def read_rows(path: Path) -> list[tuple[str, Json]]:
+    """Each row, after a phrase that says where it is."""
+    kind = Path(path.name.lower().removesuffix(".gz")).suffix
+    readers = {".jsonl": _json_lines, ".json": _json_lines, ".csv": _csv, ".parquet": _parquet}
+    require(kind in readers, f"{path}: the name must end in {', '.join(readers)}, or that and .gz")
+    try:
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        _require_size(len(content), path)
+        return list(readers[kind](content, path))
+    except UnicodeDecodeError as error:
+        raise DlmjaxError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    except (OSError, EOFError, ValueError, zlib.error, csv.Error) as error:
+        raise DlmjaxError(
+            f"cannot read {path}: {getattr(error, 'strerror', 0) or error}"
+        ) from error
+
+
+def _json_lines(content: bytes, path: Path) -> Iterator[tuple[str, Json]]:
+    for number, line in enumerate(io.StringIO(content.decode("utf-8-sig"), newline=None), 1):
+        if not line.strip():
+            continue
+        place = f"{path}, line {number}"
+        try:
+            row = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            reason = getattr(error, "msg", error)
+            raise DlmjaxError(f"{place}: expected one JSON object a line: {reason}") from error
+        require(isinstance(row, dict), f"{place}: expected one JSON object a line")
+        yield place, row
+
+
+def _csv(content: bytes, path: Path) -> Iterator[tuple[str, Json]]:
+    rows = csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline=None), strict=True)
+    for row in rows:
+        place = f"{path}, line {rows.line_num}"
+        require(not any(row.pop(None, ())), f"{place}: more comma-separated cells than the header")
+        if any(row.values()):
+            yield place, {column.strip().lower(): value for column, value in row.items()}
+
+
+def _parquet(content: bytes, path: Path) -> Iterator[tuple[str, Json]]:
+    import pyarrow.parquet
+
+    file = pyarrow.parquet.ParquetFile(io.BytesIO(content))
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    _require_size(sum(group.total_byte_size for group in groups), path)
+    for number, row in enumerate(file.read().to_pylist(), 1):
+        yield f"{path}, row {number}", row
+
+
+def _require_size(size: int, path: Path) -> None:
+    require(size <= MAX_BYTES, f"{path} is over the limit of {MAX_BYTES // 2**20} MiB, unpacked")

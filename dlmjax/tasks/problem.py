@@ -1,0 +1,62 @@
+"""What every task's problems offer."""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Self
+
+from dlmjax.files import Json
+
+Verdict = Literal["correct", "wrong", "no_answer"]
+
+BLANK_LINE = "\n\n"
+
+
+class Grade(NamedTuple):
+    verdict: Verdict
+    answer: str | None
+    """In a standard form, for votes. None if it could not be read."""
+    strict: bool
+    """Whether it is correct and also written exactly as the question asks."""
+
+    @classmethod
+    def of(cls, answer: str, is_correct: bool, *, is_exact: bool) -> Self:
+        return cls("correct" if is_correct else "wrong", answer, is_correct and is_exact)
+
+    @classmethod
+    def unreadable(cls, text: str) -> Self:
+        """Text with a digit in it is an attempt."""
+        return cls("wrong" if any(map(str.isdigit, text)) else "no_answer", None, False)
+
+
+@dataclass(frozen=True)
+class Problem(ABC):
+    question: str
+    answer: str
+
+    @classmethod
+    @abstractmethod
+    def from_metadata(cls, question: str, answer: str, metadata: Json) -> Self:
+        """Reads reasoning-gym's metadata."""
+
+    @property
+    @abstractmethod
+    def content(self) -> Hashable:
+        """Equal for two wordings of one problem."""
+
+    @property
+    @abstractmethod
+    def compact_prompt(self) -> str:
+        """The zero-shot form that the small models read."""
+
+    @abstractmethod
+    def grade(self, output: str) -> Grade: ...
+
+    @abstractmethod
+    def guess(self, generator: random.Random) -> str:
+        """A legal answer, chosen blindly."""
+
+    def few_shot_prompt(self, shots: Sequence["Problem"]) -> str:
+        solved = (f"{shot.question.strip()}\nOutput: {shot.answer}{BLANK_LINE}" for shot in shots)
+        return f"{''.join(solved)}{self.question.strip()}\nOutput:"

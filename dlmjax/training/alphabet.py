@@ -1,0 +1,28 @@
+"""The small models' tokenizer: a token for each ASCII character, whose id is its code.
+
+That covers answers, traces, and the scored evidence that a solver reads.
+"""
+
+import tokenizers
+
+from dlmjax.checkpoints.tokenizer import Tokenizer
+
+_END, _MASK, _STEP_MARKER, _UNKNOWN = "<|endoftext|>", "<|mask|>", "<extra_0>", "<|unknown|>"
+_SPECIALS = [_END, _MASK, _STEP_MARKER, _UNKNOWN]
+_IDS = {token: id_ for id_, token in enumerate([*map(chr, range(128)), *_SPECIALS])}
+
+END_ID, MASK_ID = _IDS[_END], _IDS[_MASK]
+VOCAB_SIZE = 136  # Rounded up to a multiple of 8, for the GPU's matrix units.
+
+
+def build_tokenizer() -> Tokenizer:
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE(_IDS, [], unk_token=_UNKNOWN))
+    backend.decoder = tokenizers.decoders.Fuse()
+    backend.add_special_tokens(_SPECIALS)
+    named = {"eos_token": _END, "pad_token": _END, "mask_token": _MASK, "unk_token": _UNKNOWN}
+    return Tokenizer(backend, {"tokenizer_class": "PreTrainedTokenizerFast", **named})
+
+
+def encode_padded(text: str, width: int) -> bytes:
+    """What the tokenizer gives for ASCII text, filled with end tokens, but much quicker."""
+    return text.encode("ascii").ljust(width, bytes([END_ID]))

@@ -1,0 +1,36 @@
+"""One example's summed loss and the number of tokens in that sum."""
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Int
+
+from dlmjax.models.transformer import Transformer
+from dlmjax.training.alphabet import END_ID, MASK_ID
+from dlmjax.training.recipes import CANVAS
+
+Tokens = Int[Array, "width"]
+
+
+def example_loss(
+    model: Transformer, tokens: Tokens, prompt_length: Array, key: Array
+) -> tuple[Array, Array]:
+    tokens, prompt_length = tokens.astype(jnp.int32), prompt_length.astype(jnp.int32)
+    positions = jnp.arange(len(tokens))
+    if model.config.causal:
+        # The completion and its first end token.
+        length = jnp.argmax(tokens == END_ID) + 1
+        scored = (positions >= prompt_length) & (positions < length)
+        inputs = tokens
+    else:
+        # A random share of the canvas, whose end tokens teach the model an answer's length.
+        length = jnp.minimum(prompt_length + CANVAS, len(tokens))
+        share_key, mask_key = jax.random.split(key)
+        scored = jax.random.bernoulli(mask_key, jax.random.uniform(share_key), tokens.shape)
+        scored &= (positions >= prompt_length) & (positions < length)
+        inputs = jnp.where(scored, MASK_ID, tokens)
+    logits, _ = model.full_pass(inputs, length)
+    if model.config.causal or model.config.shifted:
+        logits, tokens, scored = logits[:-1], tokens[1:], scored[1:]
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, tokens)
+    return losses.sum(where=scored), scored.sum()

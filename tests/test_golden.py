@@ -1,0 +1,129 @@
+"""Parity with the model authors' own code, on the tiny checkpoints in DLMJAX_GOLDEN."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+from scipy import stats
+
+import dlmjax
+from dlmjax.models.weights import assemble
+from tests.support import GOLDEN
+
+FAMILIES = ("dream", "llada")
+CASES = {name: json.loads((GOLDEN / name / "cases.json").read_text()) for name in FAMILIES}
+EXPECTED = {name: load_file(GOLDEN / name / "expected.safetensors") for name in FAMILIES}
+
+
+def is_implemented(case):
+    if case["sampler"] == "fastdllm_dream_cached":
+        return case["settings"]["alg"] == "confidence_threshold"
+    return case["sampler"] != "fastdllm_dream" and case["settings"].get("factor") is None
+
+
+def sampler_for(name, settings):
+    unread = {
+        "stitching": ("steps", "remasking"),
+        "fastdllm_dream_cached": ("steps", "alg", "eps"),
+    }.get(name, ())
+    arguments = {
+        "length" if key == "gen_length" else key: value
+        for key, value in settings.items()
+        if key not in (*unread, "sampler", "mask_id") and (value is not None or key == "threshold")
+    }
+    return getattr(dlmjax.presets, name)(**arguments)
+
+
+def each(kind, keep=lambda item: True):
+    return [
+        pytest.param(family, number, item, id=f"{family}-{item.get('name', number)}")
+        for family in FAMILIES
+        for number, item in enumerate(CASES[family].get(kind, ()))
+        if keep(item)
+    ]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("converted", [False, True], ids=["hub-layout", "converted"])
+def test_logits(golden_models, family, converted, tmp_path):
+    model = golden_models[family]
+    if converted:
+        dlmjax.convert(GOLDEN / family, tmp_path / "out")
+        model = dlmjax.load(tmp_path / "out", dtype="float32")
+    expected = EXPECTED[family]
+    inputs = [key for key in expected if key.startswith("forward.") and key.endswith("input_ids")]
+    assert inputs
+    for key in inputs:
+        logits = model.logits(expected[key].tolist())
+        np.testing.assert_allclose(logits, expected[key.replace("input_ids", "logits")], 0, 1e-3)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("cache", ["prefix", "dual"])
+def test_window_pass_logits(golden_models, family, cache):
+    model, expected = golden_models[family], EXPECTED[family]
+    first, second = expected["cache.first_ids"], expected["cache.second_ids"]
+    start, end = expected["cache.block"]
+    positions = np.arange(start, len(first) if cache == "prefix" else end)
+
+    @jax.jit
+    def window_logits(weights, length):
+        transformer = assemble(model.config, weights)
+        _, kept = transformer.full_pass(first, length)
+        return transformer.window_pass(second[positions], positions, length, kept, None)[0]
+
+    with jax.default_matmul_precision("highest"):
+        logits = window_logits(model.weights, len(first))
+    np.testing.assert_allclose(logits, expected[f"cache.{cache}_logits"], 0, 1e-3)
+
+
+@pytest.mark.parametrize(("family", "number", "case"), each("cases", is_implemented))
+def test_sampler_case(golden_models, family, number, case):
+    model = golden_models[family]
+    assert model.config.mask_id == case["settings"]["mask_id"]
+    sampler = sampler_for(case["sampler"], case["settings"])
+    results = model.generate([run["prompt"] for run in case["runs"]], sampler)
+    for run, [generation] in zip(case["runs"], results, strict=True):
+        assert generation.ids == run["tokens"]
+        assert generation.fill_order == run["unmask_step"]
+        assert generation.cost.steps == run["nfe"]
+        assert generation.cost.passes == len(set(run["unmask_step"]))
+
+
+@pytest.mark.parametrize(("family", "number", "schedule"), each("schedules"))
+def test_dream_schedule(family, number, schedule):
+    rule = dlmjax.fill_rules.LinearSchedule(schedule["steps"], schedule["eps"])
+    assert rule.counts(schedule["gen_length"]) == schedule["counts"]
+
+
+@pytest.mark.parametrize(("family", "number", "settings"), each("draws"))
+def test_sampled_frequencies(family, number, settings):
+    draw = sampler_for(settings["sampler"], settings).draw
+    expected = EXPECTED[family]
+    keys = jax.random.split(jax.random.key(number), 20_000)
+    sample = jax.jit(jax.vmap(draw.sample, (None, 0, None)))
+    for logits, probs in zip(
+        expected["draw.logits"], expected[f"draw.{number}.probs"], strict=True
+    ):
+        np.testing.assert_allclose(jax.jit(draw.probabilities)(logits), probs, 0, 1e-5)
+        tokens = sample(logits, keys, np.ones(len(logits), bool))
+        counts = np.bincount(tokens, minlength=len(logits))
+        low, high = stats.binom.interval(1 - 1e-7, len(keys), probs.astype(float).clip(0, 1))
+        assert np.all((low <= counts) & (counts <= high))
+
+
+@pytest.mark.parametrize(
+    ("family", "number", "settings"), each("draws", lambda draw: draw["sampler"] == "dream")
+)
+@pytest.mark.parametrize("alg", ["topk_margin", "entropy"])
+def test_dream_confidences(family, number, settings, alg):
+    sampler = sampler_for("dream", settings | {"alg": alg})
+
+    def confidence(logits):
+        drawn_from = sampler.draw.probabilities(logits)
+        return sampler.confidence(dlmjax.confidences.Proposal(0, logits, drawn_from, None))
+
+    found = jax.jit(jax.vmap(confidence))(EXPECTED[family]["draw.logits"])
+    np.testing.assert_allclose(found, EXPECTED[family][f"draw.{number}.{alg}"], 0, 1e-4)
