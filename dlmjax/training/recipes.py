@@ -16,8 +16,8 @@ class Recipe:
     family: Family
     config: ModelConfig
     start_from: str | None = None
-    steps: int = 14_000
-    learning_rate: float = 2e-3
+    steps: int = 11_000
+    learning_rate: float = 3e-3
     streams: tuple[Stream, ...] = (
         Stream(width=56, rows=512, mixture=((examples.countdown_answers, 1.0),)),
         Stream(

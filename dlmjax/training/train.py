@@ -52,14 +52,7 @@ def train(recipe: Recipe, out: Path, seed: int = 0) -> dict[str, float]:
 
 
 def optimise(recipe: Recipe, weights: Weights, corpus: list[Examples], seed: int) -> Weights:
-    schedule = optax.warmup_cosine_decay_schedule(
-        0, recipe.learning_rate, recipe.steps // 40, recipe.steps, recipe.learning_rate / 100
-    )
-    is_matrix = {name: weight.ndim == 2 for name, weight in weights.items()}
-    optimiser = optax.chain(
-        optax.clip_by_global_norm(1.0),
-        optax.adamw(schedule, b2=0.98, weight_decay=0.05, mask=is_matrix),
-    )
+    optimiser = _optimiser(recipe, weights)
 
     @partial(jax.jit, donate_argnums=(0, 1))
     def update(
@@ -79,6 +72,26 @@ def optimise(recipe: Recipe, weights: Weights, corpus: list[Examples], seed: int
             require(np.isfinite(mean), f"the loss is {mean} at step {step}")
             say(f"step {step}: loss {mean:.4f}")
     return weights
+
+
+def _optimiser(recipe: Recipe, weights: Weights) -> optax.GradientTransformation:
+    """Muon for the layers' matrices and Adam for the rest, at one learning rate."""
+    schedule = optax.warmup_cosine_decay_schedule(
+        0, recipe.learning_rate, recipe.steps // 40, recipe.steps, recipe.learning_rate / 100
+    )
+    matrix = optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=0)
+    layouts = {
+        name: matrix if name.startswith("layers.") and weight.ndim == 2 else None
+        for name, weight in weights.items()
+    }
+    muon = optax.contrib.muon(
+        schedule,
+        weight_decay=0.05,
+        adam_b2=0.98,
+        consistent_rms=0.2,
+        muon_weight_dimension_numbers=layouts,
+    )
+    return optax.chain(optax.clip_by_global_norm(1.0), muon)
 
 
 def _batch_loss(
