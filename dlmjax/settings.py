@@ -35,9 +35,11 @@ class ComputeMatch:
         None, "A JSON-lines, CSV or Parquet file of problems, in place of reasoning-gym's."
     )
     limit: int | None = setting(
-        None, "Use the first N test problems. Default: all, or 200 of the 500 for the small models."
+        None, "Use the first N test problems. Default: all, or 100 for the small models."
     )
-    calibration_problems: int = setting(50, "Problems to time; never more than --limit.", "paper")
+    calibration_problems: int | None = setting(
+        None, "Problems to time. Default: the paper's 50, or 20 for small, and at most --limit."
+    )
     length: int = setting(64, "New tokens a sample.", "paper")
     steps: int = setting(64, "Diffusion steps.", "paper")
     diffusion_top_k: int = setting(50, "The top-k that shapes the diffusion entropy.", "code")

@@ -1,6 +1,5 @@
 """Intervals, pass@k, votes and the crossover."""
 
-import math
 import random
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -81,4 +80,4 @@ def crossover(curve: Sequence[float], target: float) -> Crossover:
     grid = doubling_grid(len(curve))
     slope, intercept = np.polyfit(np.log2(grid), [curve[k - 1] for k in grid], 1)
     doublings = (target - intercept) / slope
-    return Crossover(max(math.ceil(2**doublings), len(curve) + 1) if doublings < 40 else None, True)
+    return Crossover(max(round(2**doublings), len(curve) + 1) if doublings < 40 else None, True)

@@ -3,13 +3,35 @@
 import gzip
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
+import jax.numpy as jnp
+import numpy as np
 import pytest
+
+import dlmjax
+from dlmjax.models.config import ModelConfig
+from dlmjax.models.weights import random_weights
 
 ROOT = Path(__file__).parent.parent
 GOLDEN = Path(os.environ.get("DLMJAX_GOLDEN") or ROOT / "tests" / "golden")
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+TINY = ModelConfig(
+    vocab_size=24,
+    width=32,
+    layers=2,
+    heads=4,
+    kv_heads=2,
+    head_width=8,
+    mlp_width=48,
+    context=512,
+    rope_theta=1e4,
+    norm_eps=1e-9,
+)
+MASK = 23
+TINY_DIFFUSION = replace(TINY, mask_id=MASK)
 
 
 def reference(relative):
@@ -29,3 +51,30 @@ def outcome(generation):
     """All of a generation that must not depend on how it was batched."""
     cost = generation.cost
     return generation.text, generation.ids, generation.fill_order, cost.steps, cost.flops
+
+
+def random_model(config, seed=0, tokenizer=None, end_ids=(), edit=None):
+    """Weights large enough that attention is sharp and every token is some prompt's answer."""
+    weights = random_weights(config, seed, "float32")
+    weights = {name: w * 12 if w.ndim == 2 else w for name, w in weights.items()}
+    return dlmjax.Model(
+        "random", config, edit(weights) if edit else weights, tokenizer, frozenset(end_ids)
+    )
+
+
+def stub_model(config, logits_by_token, **arguments):
+    """A model whose logits at a position are `logits_by_token[token there]`, in any context."""
+    table = np.zeros((config.vocab_size, config.width), np.float32)
+    table[:, : config.vocab_size] = np.transpose(logits_by_token) / config.width**0.5
+
+    def edit(weights):
+        silent = {name: w * 0 if w.ndim == 2 else w for name, w in weights.items()}
+        one_hot = jnp.eye(config.vocab_size, config.width)
+        return silent | {"embedding.weight": one_hot, "head.weight": jnp.asarray(table)}
+
+    return random_model(config, edit=edit, **arguments)
+
+
+def mixed_prompts(lengths, vocabulary):
+    generator = np.random.default_rng(0)
+    return [generator.integers(vocabulary, size=length).tolist() for length in lengths]

@@ -2,7 +2,7 @@
 
 from rich.console import Console, RenderableType
 
-_WIDTH = 120
+_WIDTH = 140
 
 
 def show(renderable: RenderableType) -> None:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from dlmjax.decoding import chunks
 from dlmjax.decoding.chunks import TokenRoles
 from dlmjax.decoding.draws import Draw, Logits
+from dlmjax.decoding.parcels import Parcel, pack
 from dlmjax.models.attention import Cache
 from dlmjax.models.config import ModelConfig
 from dlmjax.models.transformer import Transformer
@@ -33,7 +34,7 @@ class Sample(NamedTuple):
     non_finite: Bool[Array, ""]
 
 
-@partial(jax.jit, static_argnames="config")
+@partial(jax.jit, static_argnames="config", compiler_options=chunks.WIDE_PASS_OPTIONS)
 def read_prompts(
     weights: Weights,
     ids: Int[Array, "prompts capacity"],
@@ -56,19 +57,19 @@ def store_prompts(prompts: Prompt, rows: Int[Array, "rows"], fresh: Prompt) -> P
 def run_chunk(
     weights: Weights,
     roles: TokenRoles,
-    samples: Sample,
+    parcel: Parcel[Sample],
     cache: Cache,
     prompts: Prompt,
     *,
     config: ModelConfig,
     draw: Draw,
-) -> tuple[Sample, Int[Array, ""], Cache]:
+) -> tuple[Parcel[tuple[Sample, Array]], Cache]:
     """Writes tokens and returns the number of passes.
 
-    `samples` is flat: an equal run of slots for each of `prompts`. `cache` is [prompts, run, ...].
+    `parcel` has an equal run of slots for each of `prompts`. `cache` is [prompts, run, ...].
     """
     groups = len(prompts.length)
-    samples = jax.tree.map(lambda x: x.reshape(groups, -1, *x.shape[1:]), samples)
+    samples = jax.tree.map(lambda x: x.reshape(groups, -1, *x.shape[1:]), parcel.unpack())
     begin = jax.vmap(jax.vmap(partial(_begin, draw, roles), (0, None)))
     step = partial(_step, assemble(config, weights), draw, roles)
     step_all = partial(jax.vmap(jax.vmap(step, (None, 0, 0))), prompts)
@@ -76,7 +77,7 @@ def run_chunk(
     has_new = jnp.any(samples.live & (samples.written == 0))
     samples = jax.lax.cond(has_new, begin, lambda same, _: same, samples, prompts.logits)
     samples, cache, passes = chunks.repeat(step_all, lambda sample: sample.live, samples, cache)
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), samples), passes, cache
+    return pack((jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), samples), passes)), cache
 
 
 def _begin(draw: Draw, roles: TokenRoles, sample: Sample, prompt_logits: Logits) -> Sample:

@@ -7,6 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
+# For many positions cuBLAS is as fast as XLA's tuned kernels and compiles in half the time.
+# For one token a sample it is slower.
+WIDE_PASS_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
+
 _MAX_PASSES = 64
 _WAITING_SHARE = 1 / 8
 

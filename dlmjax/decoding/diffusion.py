@@ -1,7 +1,7 @@
 """The diffusion loop: one step for one rollout, mapped over slots."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from dlmjax.decoding import chunks
 from dlmjax.decoding.chunks import TokenRoles
 from dlmjax.decoding.confidences import Proposal
 from dlmjax.decoding.fill_rules import Block, Schedule
+from dlmjax.decoding.parcels import Parcel, pack
 from dlmjax.decoding.samplers import Diffusion
 from dlmjax.models.attention import Cache
 from dlmjax.models.config import ModelConfig
@@ -39,30 +40,32 @@ class Rollout(NamedTuple):
     static_argnames=("config", "sampler", "window"),
     donate_argnames="cache",
     keep_unused=True,  # Lets a full pass reuse the buffers of the cache that it replaces.
+    compiler_options=chunks.WIDE_PASS_OPTIONS,
 )
 def run_chunk(
     weights: Weights,
     roles: TokenRoles,
-    rollouts: Rollout,
+    parcel: Parcel[tuple[Rollout, Any]],
     cache: Cache,
-    rows: Int[Array, "rollouts"] | None,
     *,
     config: ModelConfig,
     sampler: Diffusion,
     window: int | None,
-) -> tuple[Rollout, Int[Array, ""], Cache]:
+) -> tuple[Parcel[tuple[Rollout, Array]], Cache]:
     """Runs passes over a window of this width, or full ones, and returns how many.
 
-    `cache` holds every slot, and `rows` says which are these rollouts'; None means all.
+    `cache` holds every slot. `parcel` holds some rollouts and their slots, or None if it has all.
     """
+    rollouts, rows = parcel.unpack()
     step = jax.vmap(partial(_step, assemble(config, weights), sampler, roles, window))
     if sampler.cache != "none" and window is None:
         rollouts, fresh = step(rollouts, [])
-        return rollouts, jnp.int32(1), fresh if rows is None else chunks.store(cache, rows, fresh)
+        cache = fresh if rows is None else chunks.store(cache, rows, fresh)
+        return pack((rollouts, jnp.int32(1))), cache
     own = cache if rows is None else jax.tree.map(lambda slots: slots[rows], cache)
     rollouts, own, passes = chunks.repeat(step, partial(_is_running, window), rollouts, own)
     # Each window pass overwrites all that the last one wrote, so a copy need not be stored back.
-    return rollouts, passes, own if rows is None else cache
+    return pack((rollouts, passes)), own if rows is None else cache
 
 
 def _is_running(window: int | None, rollout: Rollout) -> Array:

@@ -34,18 +34,32 @@ def _heading(summary: Json) -> list[str]:
 
 
 def _table(summary: Json) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for title in ("method", "budget"):
-        table.add_column(title, no_wrap=True)
-    for title in ("k", "accuracy %", "95% interval", "strict %", "minus diffusion", "no answer %"):
-        table.add_column(title, justify="right", no_wrap=True)
+    rows = summary["rows"]
+    # Columns that tell nothing are left out, to fit a terminal.
+    extras = {
+        title: key
+        for title, key, is_telling in (
+            ("strict %", "strict_accuracy", _has_lenient_verdicts(rows)),
+            ("no answer %", "no_answer", any(row["no_answer"] for row in rows)),
+            ("cut off %", "cut_off", any(row["cut_off"] >= 0.0005 for row in rows)),
+        )
+        if is_telling
+    }
+    table = Table("method", "budget", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for title in ("k", "accuracy %", "95% interval", "minus diffusion", *extras):
+        table.add_column(title, justify="right")
     method = None
-    for row in summary["rows"]:
+    for row in rows:
         if "budget" in row and row["method"] != method:
             table.add_section()
         method = row["method"]
-        table.add_row(*map(Text, _cells(row)))
+        shares = (f"{100 * row[key]:.1f}" for key in extras.values())
+        table.add_row(*map(Text, [*_cells(row), *shares]))
     return table
+
+
+def _has_lenient_verdicts(rows: list[Json]) -> bool:
+    return any(row["strict_accuracy"] < row["accuracy"] for row in rows)
 
 
 def _cells(row: Json) -> list[str]:
@@ -60,9 +74,7 @@ def _cells(row: Json) -> list[str]:
         f"{row['k']:,}{'+' if row.get('memory_bound') else ''}",
         f"{mark}{100 * row['accuracy']:.1f}{deviation}",
         _interval(row["ci"]),
-        f"{100 * row['strict_accuracy']:.1f}",
         difference,
-        f"{100 * row['no_answer']:.1f}",
     ]
 
 
@@ -74,10 +86,13 @@ def _remarks(summary: Json) -> list[str]:
     rows, seconds = summary["rows"], summary["median_seconds"]
     remarks = [
         crossover_sentence(summary),
-        f"Median time for one problem: diffusion {seconds['diffusion']:.3f} s, "
-        f"greedy {seconds['greedy']:.3f} s.",
-        "± is the deviation over seeds; strict also requires the exact answer format.",
+        f"Median times over {summary['timed_problems']} problems: "
+        f"diffusion {seconds['diffusion']:.3f} s, greedy {seconds['greedy']:.3f} s.",
     ]
+    if len(summary["seeds"]) > 1:
+        remarks.append(f"± is the deviation over {len(summary['seeds'])} seeds.")
+    if _has_lenient_verdicts(rows):
+        remarks.append("strict also requires the exact answer format, as the paper does.")
     if pools := [row["samples_used"] for row in rows if row["lower_bound"]]:
         remarks.append(
             f">= and * mark a k over the pool of {pools[0]}: a lower bound, and the pool's vote. "

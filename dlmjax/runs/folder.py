@@ -39,6 +39,9 @@ class Stage:
             file.flush()
             os.fsync(file.fileno())
 
+    def clear(self) -> None:
+        self._path.unlink(missing_ok=True)
+
     def _drop_torn_line(self) -> None:
         with self._path.open("r+b") as file:
             whole = sum(len(line) for line in file if line.endswith(b"\n"))

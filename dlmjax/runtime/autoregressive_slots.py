@@ -8,6 +8,7 @@ import numpy as np
 
 from dlmjax.decoding import autoregressive
 from dlmjax.decoding.autoregressive import Prompt, Sample
+from dlmjax.decoding.parcels import pack
 from dlmjax.decoding.samplers import Autoregressive
 from dlmjax.runtime import devices, ledger, planning
 from dlmjax.runtime.endings import Endings
@@ -59,17 +60,17 @@ class AutoregressiveSlots(Slots):
 
     def advance(self) -> None:
         served = np.flatnonzero(self.state.live)
-        (samples, passes, self._cache), seconds = self.engine.programs.run(
+        (parcel, self._cache), seconds = self.engine.programs.run(
             autoregressive.run_chunk,
             self.engine.weights,
             self.endings.roles,
-            self.state,
+            pack(self.state),
             self._cache,
             self._prompts,
             config=self.engine.config,
             draw=self._sampler.draw,
         )
-        self.state, passes = jax.tree.map(np.array, jax.device_get((samples, passes)))
+        self.state, passes = jax.device_get(parcel).unpack()
         self.charge(served, seconds, int(passes) * len(self.jobs))
 
     def settled_ids(self, slot: int) -> list[int]:

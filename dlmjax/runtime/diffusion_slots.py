@@ -9,6 +9,7 @@ import numpy as np
 
 from dlmjax.decoding import diffusion
 from dlmjax.decoding.diffusion import UNFILLED, Rollout
+from dlmjax.decoding.parcels import pack
 from dlmjax.decoding.samplers import Diffusion, Stop
 from dlmjax.runtime import devices, ledger, planning
 from dlmjax.runtime.endings import Endings
@@ -69,18 +70,17 @@ class DiffusionSlots(Slots):
         rollouts = jax.tree.map(lambda field: field.take(rows, axis=0, mode="clip"), self.state)
         served = np.isin(rows, slots)
         rollouts.live[~served] = False
-        (rollouts, passes, self._cache), seconds = self.engine.programs.run(
+        (parcel, self._cache), seconds = self.engine.programs.run(
             diffusion.run_chunk,
             self.engine.weights,
             self.endings.roles,
-            rollouts,
+            pack((rollouts, None if in_place else rows)),
             self._cache,
-            None if in_place else rows,
             config=self.engine.config,
             sampler=self._sampler,
             window=window,
         )
-        rollouts, passes = jax.device_get((rollouts, passes))
+        rollouts, passes = jax.device_get(parcel).unpack()
         for field, advanced in zip(self.state, rollouts, strict=True):
             field[rows[served]] = advanced[served]
         width = (window or self._capacity) * (2 if self._sampler.guidance else 1)

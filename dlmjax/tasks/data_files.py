@@ -48,6 +48,7 @@ def _json_lines(content: bytes, path: Path) -> Iterator[tuple[str, Json]]:
 
 def _csv(content: bytes, path: Path) -> Iterator[tuple[str, Json]]:
     rows = csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline=None), strict=True)
+    require(len(rows.fieldnames or ()) > 1, f"{path}: line 1 must name the columns, with commas")
     for row in rows:
         place = f"{path}, line {rows.line_num}"
         require(not any(row.pop(None, ())), f"{place}: more comma-separated cells than the header")

@@ -48,7 +48,7 @@ def train(recipe: Recipe, out: Path, seed: int = 0) -> dict[str, float]:
         },
     )
     model = load(out)
-    return {task: _accuracy(model, task, problems) for task, problems in validation.items()}
+    return {task: accuracy(model, task, problems) for task, problems in validation.items()}
 
 
 def optimise(recipe: Recipe, weights: Weights, corpus: list[Examples], seed: int) -> Weights:
@@ -125,7 +125,7 @@ def _initial_weights(recipe: Recipe, seed: int) -> Weights:
     return parent.weights
 
 
-def _accuracy(model: Model, task: str, problems: list[Problem]) -> float:
+def accuracy(model: Model, task: str, problems: list[Problem]) -> float:
     sampler = Autoregressive(length=CANVAS) if model.config.causal else presets.dream(length=CANVAS)
     prompts = [
         problem.compact_trace_prompt

@@ -22,8 +22,9 @@ from dlmjax.settings import MODEL_SETS, ComputeMatch
 from dlmjax.tasks.gym import TASKS, require_disjoint
 from dlmjax.tasks.problem import BLANK_LINE, Problem
 
-_SMALL_LIMIT = 200
+_SMALL_LIMIT = 100
 _DEFAULT_POOLS = {"paper": 128, "small": 32}
+_DEFAULT_TIMED = {"paper": 50, "small": 20}
 # These add records or move them, and change none.
 _FREE_SETTINGS = {"max_k", "diffusion_samples", "batch_size", "out"}
 # These are identified by what they hold, wherever that is.
@@ -120,13 +121,15 @@ def choose_models(requested: str | None) -> tuple[str, str]:
 def make_plan(settings: ComputeMatch) -> Plan:
     models, _ = choose_models(settings.models)
     names, pool = MODEL_SETS[models], settings.max_k or _DEFAULT_POOLS[models]
-    is_abridged = models == "small" and not settings.data
+    limit = settings.limit or (_SMALL_LIMIT if models == "small" and not settings.data else None)
+    timed = _DEFAULT_TIMED[models]
     settings = replace(
         settings,
         models=models,
         ar_model=names.get(settings.ar_model, settings.ar_model),
         diffusion_model=names.get(settings.diffusion_model, settings.diffusion_model),
-        limit=settings.limit or (_SMALL_LIMIT if is_abridged else None),
+        limit=limit,
+        calibration_problems=settings.calibration_problems or min(timed, limit or timed),
         max_k=pool,
         dtype=devices.resolve_dtype(settings.dtype),
     )
@@ -154,8 +157,7 @@ def make_plan(settings: ComputeMatch) -> Plan:
 def _splits(settings: ComputeMatch) -> dict[str, list[Problem]]:
     task = TASKS[settings.task]
     given = task.read(Path(settings.data).expanduser()) if settings.data else {}
-    timed = min(settings.calibration_problems, settings.limit or settings.calibration_problems)
-    limits = {"test": settings.limit, "calibration": timed, "fewshot": None}
+    limits = {"test": settings.limit, "calibration": settings.calibration_problems, "fewshot": None}
     splits = {
         name: given[name][:limit] if name in given else task.generate(name, limit)
         for name, limit in limits.items()

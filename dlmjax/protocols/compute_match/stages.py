@@ -1,4 +1,4 @@
-"""The stages that write and grade answers. Each adds only the records that its file lacks."""
+"""The stages that write and grade answers. No answer on disk is made again."""
 
 import functools
 import random
@@ -65,8 +65,9 @@ def guess(run: Run, draws: Draws, problems: Sequence[Problem]) -> None:
 
 
 def grade(run: Run, names: Iterable[str], problems: Sequence[Problem]) -> None:
+    """Grades everything afresh, so that no verdict outlives its text or its grader."""
     grades = run.stage("grades")
-    graded = {(record["stage"], *_key(record)) for record in grades}
+    grades.clear()
 
     @functools.lru_cache(4096)
     def verdict(problem: int, text: str) -> Json:
@@ -78,7 +79,6 @@ def grade(run: Run, names: Iterable[str], problems: Sequence[Problem]) -> None:
         | verdict(record["problem"], record["text"])
         for name in names
         for record in run.stage(name)
-        if (name, *_key(record)) not in graded
     )
 
 
@@ -86,13 +86,9 @@ def _label(problem: int, draw: tuple[int, int]) -> Json:
     return {"problem": problem, "seed": draw[0], "sample": draw[1]}
 
 
-def _key(record: Json) -> tuple[int, int, int]:
-    return record["problem"], record["seed"], record["sample"]
-
-
 def _missing(records: Iterable[Json], problems: int, draws: Draws) -> list[tuple[int, Draws]]:
     done = defaultdict(set)
-    for problem, seed, sample in map(_key, records):
-        done[problem].add((seed, sample))
+    for record in records:
+        done[record["problem"]].add((record["seed"], record["sample"]))
     wanted = ([draw for draw in draws if draw not in done[problem]] for problem in range(problems))
     return [(problem, draws) for problem, draws in enumerate(wanted) if draws]

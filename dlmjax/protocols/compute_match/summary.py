@@ -12,7 +12,7 @@ from dlmjax.protocols.compute_match.calibration import Budget, Calibration
 from dlmjax.protocols.compute_match.plan import Plan
 from dlmjax.runs.folder import FORMAT, Run
 from dlmjax.runtime import devices
-from dlmjax.settings import PAPER_K
+from dlmjax.settings import MODEL_SETS, PAPER_K
 
 _PAPER_PARAMETERS = 7_615_616_512
 
@@ -67,6 +67,7 @@ def summarise(plan: Plan, run: Run, calibration: Calibration, batched: Budget) -
         "device": devices.name(),
         "dtype": settings.dtype,
         "seeds": list(settings.seeds),
+        "timed_problems": len(plan.diffusion.prompts["calibration"]),
         "rows": rows,
         "curves": curves,
         "crossover": stats.crossover(curves["ar_best_of_k"]["accuracy"], baseline.mean())._asdict(),
@@ -118,8 +119,15 @@ def _notes(plan: Plan) -> list[str]:
         if field.metadata["source"] in ("paper", "code")
         and getattr(settings, field.name) != field.default
     ]
+    papers = list(MODEL_SETS["paper"].values())
     if not _has_paper_shapes(plan):
         notes.append("These are not the paper's models, so this is no reproduction of its figures.")
+    elif [settings.ar_model, settings.diffusion_model] != papers:
+        notes.append(f"The paper's figures are for the weights of {' and '.join(papers)}.")
+    notes.append(
+        "Unlike in the paper, best-of-k is the unbiased estimate from one pool, and a right answer "
+        "in another format counts."
+    )
     if plan.autoregressive.prompt_format != plan.diffusion.prompt_format:
         notes.append("The two models read different prompts, so their costs are not like for like.")
     is_trained = any(each.checkpoint.trained_tasks for each in plan.contenders.values())

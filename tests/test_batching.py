@@ -1,0 +1,84 @@
+"""In float32 on a CPU, results do not depend on batch size, order or padding."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+
+from dlmjax import Autoregressive, Draw, Request, Stop, presets
+from dlmjax.models.weights import assemble
+from dlmjax.runtime import devices, planning
+from tests.support import MASK, TINY, TINY_DIFFUSION, mixed_prompts, outcome, random_model
+
+PROMPTS = mixed_prompts([3, 16, 1, 9, 70, 12], MASK)
+CONFIGS = {"causal": TINY, "llada": TINY_DIFFUSION, "dream": replace(TINY_DIFFUSION, shifted=True)}
+BLOCKS = {"length": 16, "block_length": 4, "threshold": 0.3}
+CASES = {
+    "greedy": ("causal", Autoregressive(length=12)),
+    "sampled": ("causal", Autoregressive(length=12, draw=Draw(1.2, 0.95, 10))),
+    "dream": ("dream", presets.dream(length=16, steps=7, temperature=0.8, top_p=0.9)),
+    "dream-dual": ("dream", presets.fastdllm_dream_cached(cache="dual", **BLOCKS)),
+    "llada": ("llada", presets.llada(length=16, block_length=8, steps=6, cfg_scale=1)),
+    "prefix": ("llada", replace(presets.stitching(**BLOCKS | {"length": 8}), stop=Stop())),
+    "dual": ("llada", replace(presets.stitching(cache="dual", **BLOCKS), stop=Stop())),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_results_do_not_depend_on_batch_size_order_or_padding(case, monkeypatch):
+    family, sampler = CASES[case]
+    model = random_model(CONFIGS[family], end_ids=[5])
+
+    def run(prompts, **options):
+        results = model.generate(prompts, sampler, samples=3, seed=7, **options)
+        return [[outcome(generation) for generation in samples] for samples in results]
+
+    alone = [run([prompt], batch_size=1)[0] for prompt in PROMPTS]
+    assert len({str(result) for result in alone}) > 1
+    # A small device gets passes over some slots only; one bucket pads all to the longest prompt.
+    monkeypatch.setattr(devices, "saturating_positions", lambda width: 8)
+    monkeypatch.setattr(planning, "_LEAST_FILL", 0)
+    assert run(PROMPTS, batch_size=2) == alone
+    assert run(PROMPTS[::-1], batch_size=4)[::-1] == alone
+
+
+@pytest.mark.parametrize("family", CONFIGS)
+def test_padding_does_not_reach_real_positions(family):
+    model = random_model(CONFIGS[family])
+    logits = jax.jit(
+        lambda ids: assemble(model.config, model.weights).full_pass(ids, np.int32(9))[0]
+    )
+    [ids] = mixed_prompts([9 + 64], TINY.vocab_size)
+    for padding in (1, 7, 64):
+        padded = logits(np.array(ids[: 9 + padding]))
+        np.testing.assert_allclose(padded[:9], logits(np.array(ids[:9])), 0, 2e-4)
+
+
+def test_a_sample_is_fixed_by_its_prompt_seed_and_number():
+    model, (_, sampler) = random_model(TINY), CASES["sampled"]
+
+    def ids(prompts, **options):
+        return [[g.ids for g in row] for row in model.generate(prompts, sampler, **options)]
+
+    [four] = ids([PROMPTS[0]], samples=4, seed=1)
+    assert len(set(map(tuple, four))) == 4
+    assert ids([PROMPTS[0]] * 2, samples=2, seed=1) == [four[:2], four[2:]]
+    assert ids([PROMPTS[0]], samples=4, seed=2) != [four]
+    [(_, [third])] = model.stream([Request(PROMPTS[0], [(1, 2)])], sampler)
+    assert third.ids == four[2]
+
+
+def test_a_mixed_test_set_costs_few_compilations():
+    model = random_model(TINY)
+    model.generate(mixed_prompts(range(60, 260, 2), MASK), Autoregressive(length=2))
+    assert len(model.programs) <= 9
+
+
+def test_buckets_hold_every_sequence_with_bounded_padding():
+    lengths = np.random.default_rng(0).integers(1, 4000, 500).tolist()
+    buckets = planning.buckets(lengths)
+    assert sorted(index for indices in buckets.values() for index in indices) == list(range(500))
+    assert len(buckets) <= 12
+    for capacity, indices in buckets.items():
+        assert all(0.65 * capacity - 32 <= lengths[index] <= capacity for index in indices)

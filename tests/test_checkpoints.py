@@ -1,0 +1,190 @@
+"""Conversion, and the refusal of checkpoints that are damaged or need what we lack."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+import dlmjax
+from dlmjax import DlmjaxError
+from dlmjax.benchmarks import workloads
+from dlmjax.checkpoints.families import FAMILIES
+from dlmjax.checkpoints.hub_config import family_of, format_config, parse_config
+from dlmjax.checkpoints.hub_weights import tensor_table
+from dlmjax.checkpoints.orbax_weights import OrbaxWeights
+from dlmjax.models.weights import parameter_count
+from tests.support import ROOT, reference
+
+FIXTURES = ROOT / "tests" / "golden"
+NORM = "model.transformer.ln_f.weight"
+HEAD, EMBEDDING = "model.transformer.ff_out.weight", "model.transformer.wte.weight"
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def copy_of(family, tmp_path):
+    return shutil.copytree(FIXTURES / family, tmp_path / "source")
+
+
+def edit_tensors(folder, edit):
+    tensors = load_file(folder / "model.safetensors")
+    edit(tensors)
+    save_file(tensors, folder / "model.safetensors")
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(read(path) | changes))
+
+
+@pytest.mark.parametrize(
+    "name", ["Dream-v0-Instruct-7B", "LLaDA-8B-Base", "LLaDA-8B-Instruct", "LLaDA-1.5"]
+)
+def test_the_tables_match_the_published_indexes(name):
+    folder = reference(f"checkpoints/{name}")
+    hub, index = read(folder / "config.json"), read(folder / "model.safetensors.index.json")
+    table = tensor_table(parse_config(hub), family_of(hub))
+    shapes = {tensor: shape for sources in table.values() for tensor, shape in sources.items()}
+    assert shapes.keys() == index["weight_map"].keys()
+    assert 2 * sum(map(np.prod, shapes.values())) == index["metadata"]["total_size"]
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "parameters"),
+    [
+        ("Qwen2.5-7B", workloads.QWEN_7B, 7_615_616_512),
+        ("Dream-v0-Instruct-7B", workloads.DREAM_7B, 7_615_616_512),
+        ("LLaDA-8B-Instruct", workloads.LLADA_8B, 8_015_581_184),
+    ],
+)
+def test_the_benchmark_has_the_published_shapes(name, config, parameters):
+    assert parameter_count(config) == parameters
+    assert parse_config(read(reference(f"checkpoints/{name}/config.json"))) == config
+
+
+@pytest.mark.parametrize(
+    ("family", "config"),
+    list(
+        zip(FAMILIES[1:], (workloads.QWEN_7B, workloads.DREAM_7B, workloads.LLADA_8B), strict=True)
+    ),
+)
+def test_a_written_config_reads_back(family, config):
+    assert parse_config(format_config(config, family)) == config
+
+
+def test_the_receipt_accounts_for_every_tensor_and_weights_keep_their_bits(tmp_path):
+    source = FIXTURES / "dream"
+    dlmjax.convert(source, tmp_path / "out")
+    receipt = read(tmp_path / "out" / "receipt.json")
+    index = read(source / "model.safetensors.index.json")["weight_map"]
+    assert receipt["format"] == 1
+    assert {name: tensor["file"] for name, tensor in receipt["tensors"].items()} == index
+    original, converted = (
+        dlmjax.load(path, dtype="bfloat16") for path in (source, tmp_path / "out")
+    )
+    assert {tensor["into"] for tensor in receipt["tensors"].values()} == converted.weights.keys()
+    assert converted.end_ids == original.end_ids == {280}
+    for name, weight in original.weights.items():
+        np.testing.assert_array_equal(converted.weights[name], weight)
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda tensors: tensors.pop(NORM), f"missing tensors: {NORM}"),
+        (lambda tensors: tensors.update(stray=np.ones(2)), "unexpected tensors: stray"),
+        (lambda tensors: tensors.update({NORM: np.ones(3)}), rf"{NORM} is \[3\] where .* \[64\]"),
+        (lambda tensors: tensors.update({NORM: np.ones(64, np.int8)}), f"{NORM} is I8"),
+    ],
+)
+def test_a_wrong_tensor_is_named(edit, message, tmp_path):
+    source = copy_of("llada", tmp_path)
+    edit_tensors(source, edit)
+    with pytest.raises(DlmjaxError, match=message):
+        dlmjax.load(source)
+    with pytest.raises(DlmjaxError, match=message):
+        dlmjax.convert(source, tmp_path / "out")
+    assert [path.name for path in tmp_path.iterdir()] == ["source"]
+
+
+def test_a_cut_off_or_missing_shard_is_named(tmp_path):
+    shard = copy_of("dream", tmp_path) / "model-00002-of-00002.safetensors"
+    shard.write_bytes(shard.read_bytes()[:-1])
+    with pytest.raises(DlmjaxError, match=f"{shard.name} is cut off"):
+        dlmjax.load(shard.parent)
+    shard.unlink()
+    with pytest.raises(DlmjaxError, match=f"{shard.name} is missing"):
+        dlmjax.load(shard.parent)
+
+
+def test_a_stored_tied_head_must_equal_the_embedding(tmp_path):
+    source = copy_of("llada", tmp_path)
+    edit_json(source / "config.json", weight_tying=True)
+    with pytest.raises(DlmjaxError, match="but they differ"):
+        dlmjax.load(source)
+    edit_tensors(source, lambda tensors: tensors.update({HEAD: tensors[EMBEDDING].copy()}))
+    assert dlmjax.convert(source, tmp_path / "out")["tensors"][HEAD]["into"] == "embedding.weight"
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "message"),
+    [
+        ("dream", {"rope_scaling": {"type": "yarn", "factor": 4}}, "rope_scaling.*yarn"),
+        ("dream", {"rope_parameters": {"rope_type": "llama3"}}, "rope_parameters.*llama3"),
+        ("dream", {"use_sliding_window": True}, "use_sliding_window"),
+        ("dream", {"layer_types": ["sliding_attention"]}, "sliding_attention"),
+        ("dream", {"hidden_act": "gelu"}, "hidden_act"),
+        ("dream", {"quantization_config": {"bits": 4}}, "quantization_config"),
+        ("dream", {"rope_theta": None}, "rope_theta is missing"),
+        ("dream", {"hidden_size": "64"}, "hidden_size must be a whole number"),
+        ("dream", {"mask_token_id": 288}, "mask_token_id 288"),
+        ("dream", {"architectures": ["Qwen2ForProcessRewardModel"]}, "ProcessRewardModel"),
+        ("llada", {"alibi": True}, "alibi"),
+        ("llada", {"block_type": "sequential"}, "block_type"),
+    ],
+)
+def test_a_config_that_we_do_not_implement_is_named(family, changes, message):
+    with pytest.raises(DlmjaxError, match=message):
+        parse_config(read(FIXTURES / family / "config.json") | changes)
+
+
+def test_a_sliding_window_that_is_off_and_unknown_keys_are_ignored():
+    hub = read(FIXTURES / "dream" / "config.json")
+    assert parse_config(hub | {"sliding_window": 4, "novelty": 1}) == parse_config(hub)
+
+
+def test_an_interrupted_conversion_leaves_nothing(tmp_path, monkeypatch):
+    write = OrbaxWeights.write
+
+    def interrupted(self, part, weights):
+        write(self, part, weights)
+        if part == "layer_1":
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(OrbaxWeights, "write", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        dlmjax.convert(FIXTURES / "llada", tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+
+
+def test_conversion_overwrites_nothing(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(DlmjaxError, match="already exists"):
+        dlmjax.convert(FIXTURES / "llada", tmp_path)
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_a_damaged_or_newer_converted_folder_is_refused(tmp_path):
+    out = tmp_path / "out"
+    dlmjax.convert(FIXTURES / "llada", out)
+    files = [path for path in (out / "weights" / "layer_1").rglob("*") if path.is_file()]
+    largest = max(files, key=lambda path: path.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[:100])
+    with pytest.raises(DlmjaxError, match="layer_1 is missing or damaged"):
+        dlmjax.load(out)
+    edit_json(out / "receipt.json", format=2)
+    with pytest.raises(DlmjaxError, match="format 2"):
+        dlmjax.load(out)

@@ -1,0 +1,102 @@
+"""The commands, as a user types them."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from dlmjax.cli.main import COMMANDS, main
+from tests.support import ROOT
+
+PUZZLE = "3__1 _42_ _31_ 4__2:"
+SOLUTION = "3 2 4 1\n1 4 2 3\n2 3 1 4\n4 1 3 2\n"
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_shows_only_that_commands_flags(command, capsys):
+    assert main([command, "--help"]) == 0
+    printed = capsys.readouterr().out
+    assert ("--max_k" in printed) == (command == "compute-match")
+    assert ("--source" in printed) == (command == "convert")
+    assert "--verbosity" not in printed
+
+
+def test_help_imports_no_jax_and_generating_no_pytorch():
+    program = f"""
+import sys
+from dlmjax.cli.main import main
+main([]), main(["compute-match", "--help"])
+assert "jax" not in sys.modules
+assert main(["generate", "--model=small-qwen", "--prompt={PUZZLE}"]) == 0
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--model=small-dream"],
+        ["--model=small-dream", "--threshold=0.9", "--block_length=32", "--cache=dual"],
+    ],
+)
+def test_generate(flags, capsys):
+    assert main(["generate", f"--prompt={PUZZLE}", *flags]) == 0
+    assert capsys.readouterr().out == SOLUTION
+
+
+def test_convert_then_generate_from_a_flagfile(tmp_path, capsys):
+    script = ROOT / "checkpoints_convert" / "convert.py"
+    subprocess.run(
+        [sys.executable, script, "--source=small-qwen", f"--out={tmp_path}/m"], check=True
+    )
+    (tmp_path / "flags").write_text(
+        f"--model={tmp_path}/m\n--prompt={PUZZLE}\n--stop=x\n--stop=4 2\n"
+    )
+    assert main(["generate", f"--flagfile={tmp_path}/flags"]) == 0
+    assert capsys.readouterr().out == "3 2 4 1\n1 \n"
+
+
+def test_benchmark(tmp_path, capsys):
+    flags = ["--workloads=explore-dual,best-of-35", "--size=tiny", "--repeats=1"]
+    assert main(["benchmark", *flags, f"--json={tmp_path}/times.json"]) == 0
+    assert "best-of-35" in capsys.readouterr().out
+    explore, best_of = json.loads((tmp_path / "times.json").read_text())["rows"]
+    assert (explore["tokens"], explore["cost"]["passes"]) == (4 * 512, 4 * 96)
+    assert (best_of["tokens"], best_of["cost"]["positions"]) == (35 * 64, 1024 + 35 * 63)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("stich", "the command must be one of"),
+        ("convert --source=small-qwen", "--out is required"),
+        ("convert small-qwen", "unexpected arguments"),
+        ("generate --modle=x", "Unknown command line flag 'modle'"),
+        ("generate --model=nowhere --prompt=x", "not a folder, a hub id or one of small-dream"),
+        ("generate --model=small-qwen --prompt=x --steps=3", "--steps: only for diffusion"),
+        ("generate --model=small-qwen --prompt=x --length=600", "context of 512"),
+        ("generate --model=small-qwen --prompt=x --dtype=int4", "dtype must be one of"),
+        ("generate --model=small-dream --prompt=x --cache=dual", "with --threshold"),
+        ("compute-match --task=chess", "task must be one of"),
+        ("compute-match --limit=0", "limit must be"),
+        ("compute-match --seeds=1,x", "--seeds must be whole numbers"),
+        ("compute-match --seeds=1,1", "different numbers"),
+        ("compute-match --max_k=999999", "max_k must be at most"),
+        ("compute-match --top_p=2", "top_p must be"),
+        ("compute-match --data=absent.jsonl", "cannot read absent.jsonl"),
+        ("compute-match --limit=1 --ar_model=small-dream", "needs an autoregressive one"),
+        ("train --model=large --out=x", "model must be one of"),
+        ("benchmark --workloads=slow", "a workload must be one of"),
+    ],
+)
+def test_bad_input_gets_one_line_and_writes_nothing(
+    arguments, message, capsys, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    assert main(arguments.split()) == 1
+    [line] = capsys.readouterr().err.splitlines()
+    assert line.startswith("error: ")
+    assert message in line
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,175 @@
+"""The diffusion loop's guarantees, mostly on stubs with known logits."""
+
+import re
+from dataclasses import dataclass, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from dlmjax import Diffusion, DlmjaxError, Draw, Stop, presets
+from dlmjax.benchmarks.workloads import DREAM_7B
+from dlmjax.decoding import diffusion
+from dlmjax.decoding.chunks import TokenRoles
+from dlmjax.decoding.confidences import DrawProbability, Perturbed, Proposal
+from dlmjax.decoding.fill_rules import Quota, Threshold
+from dlmjax.decoding.parcels import pack
+from dlmjax.models.weights import weight_shapes
+from tests.support import MASK, TINY_DIFFUSION, mixed_prompts, random_model, stub_model
+
+V = TINY_DIFFUSION.vocab_size
+END = 5
+
+
+def constant_model(logits):
+    return stub_model(TINY_DIFFUSION, np.tile(logits, (V, 1)))
+
+
+def one(model, sampler, prompt=(1, 2)):
+    [[generation]] = model.generate([prompt], sampler)
+    return generation
+
+
+@dataclass(frozen=True)
+class FillsNothing:
+    def __call__(self, block):
+        return jnp.zeros_like(block.masked)
+
+
+@dataclass(frozen=True)
+class RightToLeft:
+    def __call__(self, block):
+        return jnp.arange(len(block.masked)) == len(block.masked) - 1 - block.passes
+
+
+@pytest.mark.parametrize("fill", [Threshold(1.0), FillsNothing()])
+@pytest.mark.parametrize("cache", ["none", "dual"])
+def test_flat_logits_fill_one_position_a_pass_from_the_left(fill, cache):
+    sampler = Diffusion(length=8, block_length=4, fill=fill, cache=cache)
+    assert one(constant_model(np.zeros(V)), sampler).fill_order == list(range(8))
+
+
+def test_confidences_tied_by_top_p_fill_from_the_left():
+    sampler = Diffusion(length=6, draw=Draw(0.1, 0.9), confidence=DrawProbability(), fill=Quota(3))
+    assert one(constant_model(np.arange(V, 0, -1)), sampler).fill_order == [0, 0, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("draw", [Draw(), Draw(1.0), Draw(0.5, top_p=0.5), Draw(1.0, top_k=1)])
+def test_a_model_that_prefers_the_mask_never_emits_it(draw):
+    logits = np.zeros(V)
+    logits[[MASK, 3]] = 60, 30
+    assert one(constant_model(logits), Diffusion(length=4, draw=draw)).ids == [3] * 4
+
+
+def test_the_prompt_is_never_changed_even_where_it_holds_masks():
+    model = random_model(TINY_DIFFUSION)
+    prompt = [4, MASK, MASK, 7]
+    generation = one(model, Diffusion(length=4, fill=RightToLeft()), prompt)
+    assert generation.fill_order == [3, 2, 1, 0]
+    canvas = prompt + [MASK] * 4
+    for position in (7, 6, 5, 4):
+        canvas[position] = int(model.logits(canvas)[position, :MASK].argmax())
+    assert generation.ids == canvas[4:]
+
+
+@pytest.mark.parametrize("temperature", [0, 0.2])
+def test_deferring_end_tokens_commits_content_first(temperature):
+    # With Dream's shift a mask is predicted from its left: a word after a word, else the end.
+    logits = np.zeros((V, V))
+    logits[:, 3], logits[MASK, END] = 8, 20
+    model = stub_model(replace(TINY_DIFFUSION, shifted=True), logits, end_ids=[END])
+    sampler = Diffusion(length=4, fill=Quota(4), draw=Draw(temperature), stop=Stop(early=False))
+    assert END in one(model, sampler).ids
+    assert one(model, replace(sampler, defer_end=True)).ids == [3] * 4
+
+
+@pytest.mark.parametrize("cache", ["none", "dual"])
+def test_stopping_early_saves_passes_and_changes_no_token(cache):
+    model = random_model(TINY_DIFFUSION, end_ids=[END, 6, 7])
+    sampler = presets.stitching(length=32, block_length=8, threshold=0.5, cache=cache)
+    prompts = mixed_prompts(range(3, 13), MASK)
+    whole, early = (
+        model.generate(prompts, s, batch_size=2) for s in (sampler, replace(sampler, stop=Stop()))
+    )
+    for [long], [short] in zip(whole, early, strict=True):
+        assert len(long.ids) == 32
+        assert short.ids == long.ids[: len(short.ids)]
+        assert short.cost.steps == max(short.fill_order) + 1
+    spent = [sum(g.cost.computed_positions for [g] in results) for results in (early, whole)]
+    assert spent[0] < spent[1]
+
+
+def test_steps_that_fill_nothing_count_but_run_no_pass():
+    cost = one(random_model(TINY_DIFFUSION), presets.llada(length=8, block_length=4, steps=20)).cost
+    assert (cost.steps, cost.passes, cost.positions) == (20, 8, 8 * 10)
+    assert cost.computed_positions == 8 * 16
+
+
+@pytest.mark.parametrize(("cache", "positions"), [("prefix", 2 * 10 + 8 + 4), ("dual", 2 * 10 + 8)])
+def test_the_ledger_counts_window_positions(cache, positions):
+    sampler = Diffusion(length=8, block_length=4, fill=Quota(2), cache=cache)
+    assert one(random_model(TINY_DIFFUSION), sampler).cost.positions == positions
+
+
+def test_origin_fills_each_mask_independently_and_evenly_over_the_steps():
+    sampler = presets.dream(length=8, steps=4, alg="origin")
+    [samples] = constant_model(np.zeros(V)).generate([[1]], sampler, samples=500)
+    orders = np.array([sample.fill_order for sample in samples])
+    np.testing.assert_allclose(np.bincount(orders.ravel()) / orders.size, 0.25, 0, 0.03)
+    np.testing.assert_allclose(np.corrcoef(orders.T), np.eye(8), 0, 0.17)
+
+
+def test_alg_temp_draws_positions_by_the_softmax_of_their_confidence():
+    confidences = jnp.array([0.1, 0.5, 0.9])
+    perturbed = Perturbed(DrawProbability(), 0.4)
+
+    def first_filled(key):
+        scores = jax.vmap(lambda token, key: perturbed(Proposal(token, None, confidences, key)))
+        return scores(jnp.arange(3), jax.random.split(key, 3)).argmax()
+
+    picks = jax.vmap(first_filled)(jax.random.split(jax.random.key(0), 10_000))
+    np.testing.assert_allclose(np.bincount(picks) / 1e4, jax.nn.softmax(confidences / 0.4), 0, 0.02)
+
+
+def test_only_the_active_block_reaches_the_vocabulary():
+    config = replace(DREAM_7B, layers=1)
+
+    shapes = [(8, 1024), 8, (8, 512), 8, 8]
+    counts, flags = [np.zeros(shape, np.int32) for shape in shapes], [np.ones(8, bool)] * 3
+    program = diffusion.run_chunk.lower(
+        {name: jax.ShapeDtypeStruct(s, "bfloat16") for name, s in weight_shapes(config).items()},
+        TokenRoles(*[np.ones(config.vocab_size, bool)] * 4),
+        pack((diffusion.Rollout(*counts, np.zeros((8, 2), np.uint32), *flags), None)),
+        [],
+        config=config,
+        sampler=presets.stitching(length=512, block_length=32, cache="none"),
+        window=None,
+    )
+    assert set(re.findall(r"<8x(\d+)x152064x", program.as_text())) == {"32"}
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Diffusion(length=10, block_length=4), "block_length 4 must divide length 10"),
+        (lambda: Diffusion(block_length=0), "block_length must be"),
+        (lambda: Diffusion(cache="yes"), "cache must be one of"),
+        (lambda: Diffusion(cache="dual", guidance=1), "guidance"),
+        (lambda: presets.llada(length=64, block_length=8, steps=4), "steps 4 must be a multiple"),
+        (lambda: presets.dream(steps=0), "steps must be"),
+        (lambda: presets.dream(alg="best"), "alg must be one of"),
+        (lambda: presets.stitching(threshold=70), "threshold must be"),
+        (lambda: Draw(temperature=float("nan")), "temperature"),
+        (lambda: Draw(top_p=0), "top_p"),
+        (lambda: Stop([""]), "stop string"),
+    ],
+)
+def test_impossible_settings_are_refused_by_name(make, message):
+    with pytest.raises(DlmjaxError, match=message):
+        make()
+
+
+def test_dream_with_a_cache_needs_its_first_position_filled_first(golden_models):
+    with pytest.raises(DlmjaxError, match="LeftmostThen"):
+        one(golden_models["dream"], Diffusion(cache="dual"))

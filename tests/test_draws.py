@@ -1,0 +1,42 @@
+"""The sort-free filters against plain sorting."""
+
+import jax
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from dlmjax import Draw
+from dlmjax.decoding.draws import gumbel
+
+
+def kept_by_sorting(logits, draw):
+    scaled = logits.astype(float) / draw.temperature
+    order = np.argsort(-scaled)
+    in_top_k = np.arange(len(order)) < (draw.top_k or len(order))
+    masses = softmax(np.where(in_top_k | (not draw.top_k_first), scaled[order], -np.inf))
+    in_top_p = (np.cumsum(masses) - masses <= draw.top_p) | (draw.top_p == 1)
+    return np.isin(np.arange(len(order)), order[in_top_k & in_top_p])
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        Draw(1.0),
+        Draw(1.2, top_p=0.95),
+        Draw(2.0, top_p=0.01),
+        Draw(2.0, top_k=5),
+        Draw(2.0, top_k=5000),
+        Draw(3.0, top_p=0.6, top_k=12),
+        Draw(1.0, top_p=0.6, top_k=12, top_k_first=False),
+    ],
+    ids=repr,
+)
+def test_a_draw_is_the_gumbel_winner_among_the_tokens_that_sorting_keeps(draw):
+    rows = 3 * np.random.default_rng(0).standard_normal((40, 2001), np.float32)
+    keys = jax.random.split(jax.random.key(0), len(rows))
+    tokens = jax.jit(jax.vmap(draw.sample))(rows, keys, np.ones(rows.shape, bool))
+    probabilities = jax.jit(jax.vmap(draw.probabilities))(rows)
+    for logits, key, token, found in zip(rows, keys, tokens, probabilities, strict=True):
+        scaled = np.where(kept_by_sorting(logits, draw), logits / draw.temperature, -np.inf)
+        np.testing.assert_allclose(found, softmax(scaled), 0, 1e-5)
+        assert token == np.argmax(scaled + gumbel(key, logits.shape))
