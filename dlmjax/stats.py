@@ -29,14 +29,15 @@ def bootstrap_interval(scores: np.ndarray) -> np.ndarray:
 
 
 def accuracy_interval(scores: np.ndarray) -> np.ndarray:
-    """The bootstrap interval, or the exact binomial one if every problem is solved or none is.
+    """The bootstrap interval, widened near 0 and 1, where it would claim certainty.
 
-    There the bootstrap has no width, and would claim certainty from a handful of problems.
+    A kind of problem that makes up `unseen` of the task can be missing from the sample
+    altogether. With all problems solved or none, this gives the exact binomial interval.
     """
-    interval = bootstrap_interval(scores)
-    bound = _TAIL ** (1 / len(scores))
-    interval = np.where(np.all(scores == 0, axis=0)[..., None], [0, 1 - bound], interval)
-    return np.where(np.all(scores == 1, axis=0)[..., None], [bound, 1], interval)
+    low, high = np.moveaxis(bootstrap_interval(scores), -1, 0)
+    unseen = 1 - _TAIL ** (1 / len(scores))
+    if_all_wrong = scores.mean(axis=0) * (1 - unseen)
+    return np.stack([np.minimum(low, if_all_wrong), np.maximum(high, if_all_wrong + unseen)], -1)
 
 
 def pass_at_k(correct: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from dlmjax.models.weights import assemble
 from dlmjax.runtime import devices, planning
 from tests.support import MASK, TINY, TINY_DIFFUSION, mixed_prompts, outcome, random_model
 
-PROMPTS = mixed_prompts([3, 16, 1, 9, 70, 12], MASK)
+PROMPTS = mixed_prompts([3, 8, 1, 40, 6], MASK)
 CONFIGS = {"causal": TINY, "llada": TINY_DIFFUSION, "dream": replace(TINY_DIFFUSION, shifted=True)}
 BLOCKS = {"length": 16, "block_length": 4, "threshold": 0.3}
 CASES = {
@@ -36,11 +36,11 @@ def test_results_do_not_depend_on_batch_size_order_or_padding(case, monkeypatch)
 
     alone = [run([prompt], batch_size=1)[0] for prompt in PROMPTS]
     assert len({str(result) for result in alone}) > 1
-    # A small device gets passes over some slots only; one bucket pads all to the longest prompt.
-    monkeypatch.setattr(devices, "saturating_positions", lambda width: 8)
+    # One bucket pads all to the longest prompt; a small device runs passes over some slots only.
     monkeypatch.setattr(planning, "_LEAST_FILL", 0)
+    monkeypatch.setattr(devices, "saturating_positions", lambda width: 8)
     assert run(PROMPTS, batch_size=2) == alone
-    assert run(PROMPTS[::-1], batch_size=4)[::-1] == alone
+    assert run(PROMPTS[::-1], batch_size=5)[::-1] == alone
 
 
 @pytest.mark.parametrize("family", CONFIGS)

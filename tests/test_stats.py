@@ -32,6 +32,12 @@ def test_all_or_nothing_gets_the_exact_interval(solved):
     np.testing.assert_allclose(stats.accuracy_interval(np.full(4, solved / 4)), expected)
 
 
+def test_only_an_interval_near_certainty_is_widened():
+    assert stats.accuracy_interval(np.full(100, 0.9999))[0] < 0.97
+    usual = np.arange(100) < 40
+    np.testing.assert_array_equal(stats.accuracy_interval(usual), stats.bootstrap_interval(usual))
+
+
 def test_a_vote_ignores_missing_answers_and_breaks_ties_by_the_seed():
     assert stats.majority([None, None, None, "a", "b", "b"], "0") == "b"
     assert stats.majority([None], "0") is None

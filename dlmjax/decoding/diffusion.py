@@ -124,7 +124,7 @@ def _fill(
     """Fills at least one position of block `number`, which is why every rollout ends."""
     offsets = number * sampler.block + jnp.arange(sampler.block)
     masked = rollout.filled_at[offsets] == UNFILLED
-    keys = jax.random.split(chunks.step_key(rollout.key, 2 * rollout.passes), sampler.block)
+    keys = jax.random.split(chunks.step_key(rollout.key, 2 * rollout.passes), (sampler.block, 2))
     tokens, confidence = jax.vmap(partial(_propose, sampler, roles))(logits, keys)
     if sampler.defer_end:
         is_end = roles.ends_text[tokens]
@@ -159,9 +159,9 @@ def _fill(
 
 
 def _propose(
-    sampler: Diffusion, roles: TokenRoles, logits: Array, key: Array
+    sampler: Diffusion, roles: TokenRoles, logits: Array, keys: Array
 ) -> tuple[Array, Array]:
-    draw_key, confidence_key = jax.random.split(key)
+    draw_key, confidence_key = keys
     token = sampler.draw.sample(logits, draw_key, roles.allowed)
     proposal = Proposal(token, logits, sampler.draw.probabilities(logits), confidence_key)
     return token, sampler.confidence(proposal)

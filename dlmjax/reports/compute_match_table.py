@@ -67,7 +67,7 @@ def _cells(row: Json) -> list[str]:
     deviation = "" if row["seed_deviation"] is None else f" ± {100 * row['seed_deviation']:.1f}"
     difference = ""
     if "difference" in row:
-        difference = f"{mark}{100 * row['difference']:+.1f} {_interval(row['difference_ci'], '+')}"
+        difference = f"{mark}{100 * row['difference']:+z.1f} {_interval(row['difference_ci'], '+')}"
     return [
         row["method"],
         row.get("budget", ""),
@@ -79,7 +79,7 @@ def _cells(row: Json) -> list[str]:
 
 
 def _interval(bounds: list[float], sign: str = "") -> str:
-    return "[" + ", ".join(f"{100 * bound:{sign}.1f}" for bound in bounds) + "]"
+    return "[" + ", ".join(f"{100 * bound:{sign}z.1f}" for bound in bounds) + "]"
 
 
 def _remarks(summary: Json) -> list[str]:

@@ -140,4 +140,6 @@ class DiffusionSlots(Slots):
         if sampler.cache != "none":
             # A pass over some of the slots works on a copy of their caches.
             each += 2 * planning.cache_bytes(engine.config, engine.dtype, capacity)
-        return planning.fitting(wanted, each, least=wanted if batch_size else 1)
+        count = planning.fitting(wanted, each, least=wanted if batch_size else 1)
+        # Sixteen rollouts take as many rounds in eight slots as in fifteen.
+        return ceil_div(len(self._waiting), ceil_div(len(self._waiting), count))
