@@ -27,3 +27,8 @@ def require_count(name: str, value: object, most: int | None = None) -> None:
 
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def require_type(name: str, value: object, *kinds: type) -> None:
+    names = " or ".join(kind.__name__ for kind in kinds)
+    require(isinstance(value, kinds), f"{name} must be of type {names}, not {value!r}")

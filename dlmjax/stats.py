@@ -28,16 +28,16 @@ def bootstrap_interval(scores: np.ndarray) -> np.ndarray:
     return np.moveaxis(np.quantile(np.concatenate(means), [_TAIL, 1 - _TAIL], axis=0), 0, -1)
 
 
-def accuracy_interval(scores: np.ndarray) -> np.ndarray:
-    """The bootstrap interval, widened near 0 and 1, where it would claim certainty.
+def interval(scores: np.ndarray, least: float = 0) -> np.ndarray:
+    """The bootstrap interval, widened where scores vary so little that it would claim certainty.
 
-    A kind of problem that makes up `unseen` of the task can be missing from the sample
-    altogether. With all problems solved or none, this gives the exact binomial interval.
+    A kind of problem that makes up `unseen` of the task can be missing from the sample, and could
+    score anything from `least` to 1. With all solved or none, this is the exact binomial interval.
     """
     low, high = np.moveaxis(bootstrap_interval(scores), -1, 0)
     unseen = 1 - _TAIL ** (1 / len(scores))
-    if_all_wrong = scores.mean(axis=0) * (1 - unseen)
-    return np.stack([np.minimum(low, if_all_wrong), np.maximum(high, if_all_wrong + unseen)], -1)
+    seen = scores.mean(axis=0) * (1 - unseen)
+    return np.stack([np.minimum(low, seen + least * unseen), np.maximum(high, seen + unseen)], -1)
 
 
 def pass_at_k(correct: np.ndarray) -> np.ndarray:

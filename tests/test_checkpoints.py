@@ -10,6 +10,7 @@ from safetensors.numpy import load_file, save_file
 import dlmjax
 from dlmjax import DlmjaxError
 from dlmjax.benchmarks import workloads
+from dlmjax.checkpoints.checkpoint import open_checkpoint
 from dlmjax.checkpoints.families import FAMILIES
 from dlmjax.checkpoints.hub_config import family_of, format_config, parse_config
 from dlmjax.checkpoints.hub_weights import tensor_table
@@ -188,3 +189,20 @@ def test_a_damaged_or_newer_converted_folder_is_refused(tmp_path):
     edit_json(out / "receipt.json", format=2)
     with pytest.raises(DlmjaxError, match="format 2"):
         dlmjax.load(out)
+
+
+def test_a_converted_folder_that_was_changed_is_refused(tmp_path):
+    out = tmp_path / "out"
+    dlmjax.convert(FIXTURES / "llada", out)
+    files = [path for path in (out / "weights" / "head").rglob("*") if path.is_file()]
+    largest = max(files, key=lambda path: path.stat().st_size)
+    content = largest.read_bytes()
+    largest.write_bytes(content[:9000] + bytes(100) + content[9100:])
+    with pytest.raises(DlmjaxError, match="damaged"):
+        dlmjax.load(out)
+    shutil.rmtree(out / "weights" / "layer_1")
+    with pytest.raises(DlmjaxError, match="layer_1 is missing"):
+        open_checkpoint(out)
+    edit_json(out / "config.json", n_layers=1)
+    with pytest.raises(DlmjaxError, match=r"disagree on .*layers\.1"):
+        open_checkpoint(out)

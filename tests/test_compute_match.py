@@ -11,7 +11,7 @@ import pytest
 
 from dlmjax import DlmjaxError, Model
 from dlmjax.checkpoints.sources import BUNDLED
-from dlmjax.protocols.compute_match.calibration import Budget, Calibration
+from dlmjax.protocols.compute_match.calibration import Calibration
 from dlmjax.protocols.compute_match.experiment import compute_match
 from dlmjax.protocols.compute_match.plan import make_plan
 from dlmjax.runs.folder import Stage
@@ -96,6 +96,7 @@ def test_the_summary_follows_from_the_records(finished):
     over_pool = rows["ar_best_of_k", "flops"]
     assert over_pool["k"] > over_pool["samples_used"] == 4
     assert over_pool["lower_bound"]
+    assert 0.98 < over_pool["flops"] / rows["diffusion", None]["flops"] <= 1
     assert over_pool["accuracy"] == pytest.approx(by_seed.mean())
     assert over_pool["seed_deviation"] == pytest.approx(abs(by_seed[0] - by_seed[1]) / 2)
     assert over_pool["difference"] == pytest.approx(by_seed.mean() - correct("diffusion").mean())
@@ -153,24 +154,18 @@ def budgets_from(tmp_path, diffusion, greedy, full_greedy):
         "diffusion_full": diffusion,
         "greedy": greedy,
         "greedy_full": full_greedy,
-        "batch": [1.0],
     }
     stage.append(
-        {"measure": measure, "problem": problem, "seconds": seconds}
-        | (
-            {"k": 4, "flops": 128, "prompt_flops": 100}
-            if measure == "batch"
-            else {"k": 1, "flops": 500}
-        )
+        {"measure": measure, "k": 1, "problem": problem, "seconds": seconds}
         for measure, times in timings.items()
         for problem, seconds in enumerate(times)
     )
-    return {name: budget.k for name, budget in Calibration(stage).budgets(Budget(9)).items()}
+    return {name: budget.k for name, budget in Calibration(stage).sequential_budgets().items()}
 
 
 def test_budgets_by_a_worked_example(tmp_path):
     found = budgets_from(tmp_path, [10, 10, 10, 10, 99], [1, 2, 3, 4, 5], [20] * 5)
-    assert found == dict(zip(BUDGETS, [3, 2, 1, 9, (500 - 100) // 7], strict=True))
+    assert found == {"sequential": 3, "sequential_p75": 2, "sequential_full": 1}
 
 
 @pytest.mark.parametrize(("row", "median", "p75"), [(0, 35, 34), (1, 39, 39)])

@@ -51,6 +51,8 @@ GOOD = {
     "windows.JSONL": "\ufeff" + LINES.replace("\n", "\r\n\r\n").strip(),
     "packed.jsonl.gz": gzip.compress(LINES.encode()),
     "excel.csv": "\ufeff" + as_csv(),
+    "semicolons.csv": as_csv(delimiter=";") + "  \n",
+    "tabs.csv": as_csv(delimiter="\t"),
     "pandas.csv": as_csv(repr),
     "table.parquet": as_parquet(),
 }
@@ -63,7 +65,7 @@ BAD = {
     "target.jsonl": (LINES.replace('"target": 8', '"target": 9'), "line 2: .* does not solve"),
     "numbers.jsonl": (LINES.replace("[2, 4]", '"2 4"'), "line 2: .*`numbers`"),
     "split.jsonl": (LINES.replace('{"q', '{"split": "dev", "q'), "split must be one of"),
-    "semicolons.csv": (as_csv(delimiter=";"), "comma"),
+    "title.csv": ("My problems\n" + as_csv(), "line 1 must name the columns"),
     "broken.parquet": (as_parquet()[:-9], "cannot read"),
     "sheet.xlsx": ("", "must end in"),
 }

@@ -163,6 +163,10 @@ def test_only_the_active_block_reaches_the_vocabulary():
         (lambda: Draw(temperature=float("nan")), "temperature"),
         (lambda: Draw(top_p=0), "top_p"),
         (lambda: Stop([""]), "stop string"),
+        (lambda: Draw(top_p=None), "top_p"),
+        (lambda: Diffusion(stop="."), "stop must be of type Stop"),
+        (lambda: Diffusion(fill=0.9), "fill must be"),
+        (lambda: Diffusion(fill=lambda block: block.masked), "frozen dataclass"),
     ],
 )
 def test_impossible_settings_are_refused_by_name(make, message):

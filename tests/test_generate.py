@@ -57,6 +57,16 @@ def test_an_ending_cuts_the_text_and_ends_the_work(recite, prompt, stop, text, t
     assert early.cost.computed_positions in (16 + tokens - 1, 16 * tokens)
 
 
+def test_stop_strings_can_skip_leading_white_space(recite):
+    assert recite("\t", Stop("\n")).text == ""
+    assert recite("\t", Stop("\n", in_leading_space=False)).finish == "length"
+
+
+def test_a_prompt_that_spells_the_end_token_stays_text(recite):
+    with pytest.warns(UserWarning, match="stays plain text"):
+        assert recite("<|endoftext|>", Stop("A")).text == "?@"
+
+
 def test_samples_share_one_prompt_pass():
     sampler = Autoregressive(length=5, draw=Draw(1.0))
     [samples] = random_model(TINY).generate([list(range(16))], sampler, samples=6)

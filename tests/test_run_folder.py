@@ -1,5 +1,7 @@
 """Records survive interruptions, and a folder holds one run."""
 
+import json
+
 import pytest
 
 from dlmjax import DlmjaxError
@@ -26,6 +28,7 @@ def test_other_settings_are_refused_with_the_difference(tmp_path):
     with open_run(tmp_path, {"steps": 64, "seeds": (1, 2)}, {"note": "second"}):
         pass
     stored = (tmp_path / "config.json").read_text()
+    assert json.loads(stored)["earlier"] == [{"note": "first"}]
     refusal = pytest.raises(DlmjaxError, match=r": steps was 64 and is now 32\.")
     with refusal, open_run(tmp_path, {"steps": 32, "seeds": (1, 2)}, {}):
         pass

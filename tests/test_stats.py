@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats as reference_stats
 
 from dlmjax import stats
-from dlmjax.protocols.compute_match.calibration import largest_batch
+from dlmjax.protocols.compute_match.budgets import Budget, affordable, largest_batch
 from tests.support import reference_rows
 
 
@@ -29,13 +29,18 @@ def test_the_bootstrap_agrees_with_scipy():
 @pytest.mark.parametrize("solved", [0, 4])
 def test_all_or_nothing_gets_the_exact_interval(solved):
     expected = reference_stats.binomtest(solved, 4).proportion_ci()
-    np.testing.assert_allclose(stats.accuracy_interval(np.full(4, solved / 4)), expected)
+    np.testing.assert_allclose(stats.interval(np.full(4, solved / 4)), expected)
 
 
 def test_only_an_interval_near_certainty_is_widened():
-    assert stats.accuracy_interval(np.full(100, 0.9999))[0] < 0.97
+    assert stats.interval(np.full(100, 0.9999))[0] < 0.97
     usual = np.arange(100) < 40
-    np.testing.assert_array_equal(stats.accuracy_interval(usual), stats.bootstrap_interval(usual))
+    np.testing.assert_array_equal(stats.interval(usual), stats.bootstrap_interval(usual))
+
+
+def test_two_methods_that_agree_on_four_problems_may_still_differ():
+    low, high = stats.interval(np.zeros(4), least=-1)
+    assert -low == high > 0.5
 
 
 def test_a_vote_ignores_missing_answers_and_breaks_ties_by_the_seed():
@@ -84,3 +89,8 @@ def test_the_batch_search_says_when_memory_is_the_limit():
     budget = largest_batch(lambda k: 0.001 * k if k <= 100 else math.inf, 1.0)
     assert budget.memory_bound
     assert 95 <= budget.k <= 100
+
+
+def test_a_budget_that_one_sample_exceeds_says_so():
+    assert largest_batch(lambda k: 2.0 * k, 1.0) == affordable(1, 2) == Budget(1, over_budget=True)
+    assert affordable(-5, 0).over_budget

@@ -68,3 +68,9 @@ def test_a_damaged_tokenizer_is_an_error(tmp_path):
     (tmp_path / "tokenizer.json").write_text("{")
     with pytest.raises(DlmjaxError, match="cannot read the tokenizer"):
         read_tokenizer(tmp_path)
+
+
+def test_a_template_whose_header_tokens_are_absent_is_not_used(tmp_path):
+    alphabet.build_tokenizer().save(tmp_path)
+    (tmp_path / "chat_template.jinja").write_text("<|start_header_id|>{{ messages[0].content }}")
+    assert not read_tokenizer(tmp_path).has_chat_template

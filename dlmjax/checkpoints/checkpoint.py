@@ -38,19 +38,19 @@ class Checkpoint:
     """For a small model, the only tasks that it knows; it reads their compact prompts."""
     store: "HubWeights | OrbaxWeights"
 
-    @property
-    def parts(self) -> dict[str, list[str]]:
-        """The names of the weights, by layer."""
-        parts = defaultdict(list)
-        for name in weight_shapes(self.config):
-            path = name.split(".")
-            parts[f"layer_{path[1]}" if path[0] == "layers" else path[0]].append(name)
-        return parts
-
     def read_parts(self) -> Iterator[tuple[str, Weights]]:
         """The weights a layer at a time, so that the host never holds the whole model."""
-        for part, names in self.parts.items():
+        for part, names in parts_of(self.config).items():
             yield part, self.store.read(part, names)
+
+
+def parts_of(config: ModelConfig) -> dict[str, list[str]]:
+    """The names of the weights, by layer."""
+    parts = defaultdict(list)
+    for name in weight_shapes(config):
+        path = name.split(".")
+        parts[f"layer_{path[1]}" if path[0] == "layers" else path[0]].append(name)
+    return parts
 
 
 def open_checkpoint(source: str | os.PathLike[str]) -> Checkpoint:
@@ -62,7 +62,8 @@ def open_checkpoint(source: str | os.PathLike[str]) -> Checkpoint:
         from dlmjax.checkpoints import orbax_weights  # Orbax takes a second to import.
 
         receipt = _read_receipt(folder)
-        store = orbax_weights.OrbaxWeights(folder, config)
+        store = orbax_weights.OrbaxWeights(folder, config, receipt["checksums"])
+        store.check(parts_of(config))
         revision, fingerprint = receipt["revision"], receipt["fingerprint"]
     else:
         store = HubWeights(folder, config, family)
@@ -87,7 +88,8 @@ def _read_receipt(folder: Path) -> Json:
         receipt.get("format") == FORMAT,
         f"{folder} has format {receipt.get('format')}, and this dlmjax reads {FORMAT}; upgrade it",
     )
-    require({"revision", "fingerprint"} <= receipt.keys(), f"{folder / RECEIPT_FILE} is incomplete")
+    is_complete = {"revision", "fingerprint", "checksums"} <= receipt.keys()
+    require(is_complete, f"{folder / RECEIPT_FILE} is incomplete")
     return receipt
 
 

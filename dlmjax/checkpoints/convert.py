@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import dlmjax
-from dlmjax.checkpoints.checkpoint import FORMAT, RECEIPT_FILE, open_checkpoint
+from dlmjax.checkpoints.checkpoint import FORMAT, RECEIPT_FILE, open_checkpoint, parts_of
 from dlmjax.checkpoints.hub_weights import HubWeights
 from dlmjax.checkpoints.orbax_weights import OrbaxWeights
 from dlmjax.errors import DlmjaxError
@@ -21,6 +21,7 @@ def convert(source: str | os.PathLike[str], out: str | os.PathLike[str]) -> Json
     checkpoint = open_checkpoint(source)
     if not isinstance(checkpoint.store, HubWeights):
         raise DlmjaxError(f"{source} is already converted")
+    checksums: dict[str, int] = {}
     receipt = {
         "format": FORMAT,
         "dlmjax": dlmjax.__version__,
@@ -29,11 +30,13 @@ def convert(source: str | os.PathLike[str], out: str | os.PathLike[str]) -> Json
         "fingerprint": checkpoint.fingerprint,
         "parameters": parameter_count(checkpoint.config),
         "tensors": checkpoint.store.account(),
+        "checksums": checksums,
     }
     with staged(out) as draft:
         draft.mkdir()
-        store = OrbaxWeights(draft, checkpoint.config)
-        for part, weights in track(checkpoint.read_parts(), "converting", len(checkpoint.parts)):
+        store = OrbaxWeights(draft, checkpoint.config, checksums)
+        parts = len(parts_of(checkpoint.config))
+        for part, weights in track(checkpoint.read_parts(), "converting", parts):
             store.write(part, weights)
             weights.clear()  # Frees this part before the next is read.
         for name in ("config.json", "generation_config.json"):

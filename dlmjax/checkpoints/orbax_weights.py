@@ -4,6 +4,7 @@ One save of a whole model does not stream, and compression slows a restore more 
 """
 
 import re
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -16,11 +17,24 @@ from dlmjax.models.weights import Weights, weight_shapes
 
 
 class OrbaxWeights:
-    def __init__(self, folder: Path, config: ModelConfig) -> None:
+    def __init__(self, folder: Path, config: ModelConfig, checksums: dict[str, int]) -> None:
+        """Writing adds to `checksums`, and reading checks against them."""
         self._folder = folder.resolve() / "weights"
         self._shapes = weight_shapes(config)
+        self._checksums = checksums
+
+    def check(self, parts: Iterable[str]) -> None:
+        """Refuses, without reading weights, a folder whose config or parts have been changed."""
+        differing = sorted(self._shapes.keys() ^ self._checksums.keys())
+        require(
+            not differing,
+            f"{self._folder.parent}: config.json and the weights disagree on {differing[:4]}",
+        )
+        for part in parts:
+            require((self._folder / part).is_dir(), f"{self._folder / part} is missing")
 
     def write(self, part: str, weights: Weights) -> None:
+        self._checksums.update({name: _checksum(weight) for name, weight in weights.items()})
         try:
             _checkpointer().save(self._folder / part, weights)
         except ValueError as error:  # TensorStore's error for a full disk
@@ -36,7 +50,13 @@ class OrbaxWeights:
         for name in as_numpy:
             shape = self._shapes[name]
             require(np.shape(weights.get(name)) == shape, f"{path}: {name} is not {list(shape)}")
+            is_intact = _checksum(weights[name]) == self._checksums[name]
+            require(is_intact, f"{path}: {name} is damaged; convert the checkpoint again")
         return weights
+
+
+def _checksum(weight: np.ndarray) -> int:
+    return zlib.crc32(np.ascontiguousarray(weight).view(np.uint8).data)
 
 
 def _checkpointer() -> ocp.Checkpointer:

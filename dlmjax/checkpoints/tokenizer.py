@@ -49,6 +49,9 @@ class Tokenizer:
     def token_id(self, token: str) -> int | None:
         return self._backend.token_to_id(token)
 
+    def spells_special_token(self, text: str) -> bool:
+        return any(token in text for token in self._specials)
+
     def encode(self, text: str, *, start: bool = True, parse_special: bool = False) -> list[int]:
         """Text that looks like a special token stays text, unless `parse_special` is set.
 
@@ -70,7 +73,7 @@ class Tokenizer:
         require(self.has_chat_template, "this model has no chat template")
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
-        if not any(token in turn["content"] for turn in messages for token in self._specials):
+        if not any(self.spells_special_token(turn["content"]) for turn in messages):
             return self.encode(self._render(messages), start=False, parse_special=True)
 
         # Break up special tokens inside the messages, so that only the template's own count.
@@ -139,6 +142,10 @@ def read_tokenizer(folder: Path) -> Tokenizer | None:
         _add_listed_tokens(backend, settings)
     except Exception as error:  # `tokenizers` raises plain Exception.
         raise DlmjaxError(f"cannot read the tokenizer in {folder}: {error}") from error
+    # Base LLaDA ships the chat template of its tuned sibling, without the tokens that it needs.
+    header = "<|start_header_id|>"
+    if header in str(settings.get("chat_template")) and backend.token_to_id(header) is None:
+        del settings["chat_template"]
     return Tokenizer(backend, settings)
 
 

@@ -11,7 +11,9 @@ from jaxtyping import Array, Bool, Int
 # For one token a sample it is slower.
 WIDE_PASS_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
 
+# Bounds how long Ctrl-C, a progress line or a finished record can wait.
 _MAX_PASSES = 64
+# Idle slots waste this share of a pass at most; handing back sooner would cost more round trips.
 _WAITING_SHARE = 1 / 8
 
 

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Real
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from dlmjax.errors import require, require_count
+from dlmjax.errors import require, require_count, require_type
 
 Logits = Float[Array, "vocab"]
 Token = Int[Array, ""]
@@ -26,6 +27,8 @@ class Draw:
     """Whether top-p sees only what top-k kept, as in transformers. Dream has it the other way."""
 
     def __post_init__(self) -> None:
+        for name in ("temperature", "top_p"):
+            require_type(name, getattr(self, name), Real)
         require(
             self.temperature == 0 or 1e-6 <= self.temperature < math.inf,
             f"temperature must be 0, or finite and at least 1e-6, not {self.temperature}",

@@ -36,7 +36,7 @@ class Block(NamedTuple):
 
 
 class FillRule(Protocol):
-    """A hashable callable. If it chooses no masked position, the loop fills the best one."""
+    """A frozen dataclass. If it chooses no masked position, the loop fills the best one."""
 
     def __call__(self, block: Block) -> Choice: ...
 

@@ -14,8 +14,9 @@ from dlmjax.decoding.fill_rules import (
     RandomSchedule,
     Threshold,
 )
-from dlmjax.decoding.samplers import CacheKind, Diffusion, Stop
+from dlmjax.decoding.samplers import Autoregressive, CacheKind, Diffusion, Sampler, Stop
 from dlmjax.errors import require, require_choice, require_count
+from dlmjax.models.config import ModelConfig
 
 _WHOLE_CANVAS = Stop(early=False)
 
@@ -77,7 +78,7 @@ def llada(
     )
     steps = length if steps is None else steps
     require_count("steps", steps)
-    blocks = length // block_length
+    blocks = length // sampler.block
     require(steps % blocks == 0, f"steps {steps} must be a multiple of the {blocks} blocks")
     return replace(sampler, fill=Quota(steps // blocks))
 
@@ -136,3 +137,11 @@ def fastdllm_dream_cached(
     )
     fill = LeftmostThen(Threshold(threshold))
     return replace(sampler, block_length=block_length, fill=fill, cache=cache)
+
+
+def greedy(config: ModelConfig, length: int = 64) -> Sampler:
+    """The family's own sampler at temperature 0, a step a token, ending with its text."""
+    if config.causal:
+        return Autoregressive(length=length)
+    sampler = dream(length=length) if config.shifted else llada(length=length, block_length=length)
+    return replace(sampler, stop=Stop())

@@ -1,14 +1,14 @@
 """The settings of the two decoding loops."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from dlmjax.decoding.confidences import Confidence, ModelProbability
 from dlmjax.decoding.draws import Draw
 from dlmjax.decoding.fill_rules import FillRule, LeftmostThen, Threshold
-from dlmjax.errors import require, require_choice, require_count
+from dlmjax.errors import require, require_choice, require_count, require_type
 from dlmjax.models.config import ModelConfig
 
 CacheKind = Literal["none", "prefix", "dual"]
@@ -22,10 +22,13 @@ class Stop:
     ids: Sequence[int] = ()
     early: bool = True
     """Whether the work ends there too. The text is the same either way."""
+    in_leading_space: bool = True
+    """Whether strings also count in the white space that a text begins with."""
 
     def __post_init__(self) -> None:
         strings = (self.strings,) if isinstance(self.strings, str) else tuple(self.strings)
         require(all(strings), "a stop string must not be empty")
+        require(isinstance(self.ids, Iterable), "stop ids must be a list")
         object.__setattr__(self, "strings", strings)
         object.__setattr__(self, "ids", tuple(self.ids))
 
@@ -38,7 +41,7 @@ class Autoregressive:
     stop: Stop = field(default_factory=Stop)
 
     def __post_init__(self) -> None:
-        require_count("length", self.length)
+        _check_shared_settings(self)
 
     def check_model(self, config: ModelConfig, name: str) -> None:
         require(config.causal, f"{name} is a diffusion model; this needs an autoregressive one")
@@ -62,7 +65,7 @@ class Diffusion:
     stop: Stop = field(default_factory=Stop)
 
     def __post_init__(self) -> None:
-        require_count("length", self.length)
+        _check_shared_settings(self)
         require_count("block_length", self.block)
         require(
             self.length % self.block == 0,
@@ -71,10 +74,12 @@ class Diffusion:
         require_choice("cache", self.cache, get_args(CacheKind))
         require(0 <= self.guidance < math.inf, f"guidance must be 0 or more, not {self.guidance}")
         require(self.cache == "none" or not self.guidance, "guidance does not work with a cache")
-        for part in (self.confidence, self.fill):
+        for name, part in (("confidence", self.confidence), ("fill", self.fill)):
+            # Programs are compiled once for each part, so a later change to one would be ignored.
+            is_frozen = getattr(getattr(part, "__dataclass_params__", None), "frozen", False)
             require(
-                isinstance(part, Hashable),
-                f"{type(part).__name__} must be hashable: make it a frozen dataclass",
+                callable(part) and is_frozen and not isinstance(part, type),
+                f"{name} must be an instance of a frozen dataclass with __call__, not {part!r}",
             )
 
     @property
@@ -91,3 +96,9 @@ class Diffusion:
 
 
 Sampler = Autoregressive | Diffusion
+
+
+def _check_shared_settings(sampler: Sampler) -> None:
+    require_count("length", sampler.length)
+    require_type("draw", sampler.draw, Draw)
+    require_type("stop", sampler.stop, Stop)

@@ -14,8 +14,10 @@ def render(summary: Json) -> Group:
 
 def crossover_sentence(summary: Json) -> str:
     k, extrapolated = summary["crossover"]["k"], summary["crossover"]["extrapolated"]
+    if summary["rows"][0]["accuracy"] == 0:
+        return "Diffusion solved no problem, so there is no crossover."
     if k is None:
-        return "Best-of-k does not reach diffusion, even extrapolated beyond the pool."
+        return "Best-of-k does not reach diffusion within the pool, and gives no trend that would."
     if extrapolated:
         return f"Best-of-k would reach diffusion at k = {k:,} (extrapolated beyond the pool)."
     return f"Best-of-k reaches diffusion at k = {k}."
@@ -64,6 +66,7 @@ def _has_lenient_verdicts(rows: list[Json]) -> bool:
 
 def _cells(row: Json) -> list[str]:
     mark = ">=" if row["lower_bound"] else "*" if row["samples_used"] < row["k"] else ""
+    flag = "+" if row.get("memory_bound") else "!" if row.get("over_budget") else ""
     deviation = "" if row["seed_deviation"] is None else f" ± {100 * row['seed_deviation']:.1f}"
     difference = ""
     if "difference" in row:
@@ -71,7 +74,7 @@ def _cells(row: Json) -> list[str]:
     return [
         row["method"],
         row.get("budget", ""),
-        f"{row['k']:,}{'+' if row.get('memory_bound') else ''}",
+        f"{row['k']:,}{flag}",
         f"{mark}{100 * row['accuracy']:.1f}{deviation}",
         _interval(row["ci"]),
         difference,
@@ -100,4 +103,6 @@ def _remarks(summary: Json) -> list[str]:
         )
     if any(row.get("memory_bound") for row in rows):
         remarks.append("+ marks a k that memory held down; the time allowed more.")
+    if any(row.get("over_budget") for row in rows):
+        remarks.append("! marks a budget that even one sample exceeds.")
     return remarks + summary["notes"]

@@ -50,8 +50,9 @@ class Stage:
 
 
 class Run:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, config: Json) -> None:
         self.folder = folder
+        self.config = config
         self._stages: dict[str, Stage] = {}
 
     def stage(self, name: str) -> Stage:
@@ -64,7 +65,8 @@ class Run:
 def open_run(folder: Path, identity: Json, details: Json) -> Iterator[Run]:
     """Starts or resumes a run, and holds its lock.
 
-    `identity` is all that the records depend on, and must match on resuming; `details` may change.
+    `identity` is all that the records depend on, and must match on resuming. `details` may
+    change, and the config keeps their earlier values.
     """
     config_file = folder / "config.json"
     is_ours = config_file.exists() or not any(folder.glob("[!.]*"))
@@ -75,11 +77,16 @@ def open_run(folder: Path, identity: Json, details: Json) -> Iterator[Run]:
     except filelock.Timeout as error:
         raise DlmjaxError(f"another process is running in {folder}") from error
     with lock:
-        config = json.loads(json.dumps({"format": FORMAT, "identity": identity, **details}))
+        config = json.loads(
+            json.dumps({"format": FORMAT, "identity": identity, **details, "earlier": []})
+        )
         if config_file.exists():
-            _require_same(folder, read_json(config_file), config)
+            stored = read_json(config_file)
+            _require_same(folder, stored, config)
+            replaced = {key: stored.get(key) for key in details if stored.get(key) != config[key]}
+            config["earlier"] = stored.get("earlier", []) + ([replaced] if replaced else [])
         write_json(config_file, config)
-        yield Run(folder)
+        yield Run(folder, config)
 
 
 def _require_same(folder: Path, stored: Json, config: Json) -> None:
@@ -90,7 +97,9 @@ def _require_same(folder: Path, stored: Json, config: Json) -> None:
     old, new = stored["identity"], config["identity"]
     changes = [
         f"{key} was {json.dumps(old.get(key))} and is now {json.dumps(new.get(key))}"
-        for key in sorted(old | new)
+        for key in new | old
         if old.get(key) != new.get(key)
     ]
-    require(not changes, f"{folder} holds another run: {'; '.join(changes)}. Choose another --out")
+    require(
+        not changes, f"{folder} holds another run: {'; '.join(changes[:3])}. Choose another --out"
+    )

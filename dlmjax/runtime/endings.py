@@ -30,7 +30,7 @@ class Endings:
         for id_ in stop.ids:
             require(id_ in range(config.vocab_size), f"the stop id {id_} is not in the vocabulary")
         self._tokenizer = tokenizer
-        self._strings = stop.strings
+        self._stop = stop
         self._end_ids = end_ids | set(stop.ids)
         self.roles = self._roles(config, stop)
 
@@ -50,7 +50,8 @@ class Endings:
         return Ending(end, text, "length")
 
     def _stops_in(self, text: str) -> list[int]:
-        return [text.index(string) for string in self._strings if string in text]
+        start = 0 if self._stop.in_leading_space else len(text) - len(text.lstrip())
+        return [at for string in self._stop.strings if (at := text.find(string, start)) >= 0]
 
     def _roles(self, config: ModelConfig, stop: Stop) -> TokenRoles:
         ids = np.arange(config.vocab_size)

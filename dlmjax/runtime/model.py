@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -13,8 +14,9 @@ import numpy as np
 
 from dlmjax.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from dlmjax.checkpoints.tokenizer import Tokenizer
+from dlmjax.decoding import presets
 from dlmjax.decoding.samplers import Autoregressive, Diffusion, Sampler
-from dlmjax.errors import DlmjaxError, DoesNotFitError, require, require_count
+from dlmjax.errors import DlmjaxError, DoesNotFitError, require, require_count, require_type
 from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import Weights, assemble, parameter_count
 from dlmjax.runtime import devices, planning
@@ -92,13 +94,14 @@ class Model:
         seed: int = 0,
         batch_size: int | None = None,
     ) -> list[list[Generation]]:
-        """`samples` generations for each prompt. Texts are used as they are, with no chat template.
+        """`samples` generations for each prompt. Texts are plain: no template, no special tokens.
 
         The default sampler is greedy, for 64 tokens. `batch_size` is the most samples in flight.
         """
         require(not isinstance(prompts, str), "prompts must be a list: put one prompt in brackets")
         require_count("samples", samples, MAX_SAMPLES)
-        sampler = sampler or (Autoregressive() if self.config.causal else Diffusion())
+        sampler = sampler or presets.greedy(self.config)
+        require_type("sampler", sampler, Autoregressive, Diffusion)
         requests = []
         seen: Counter[bytes] = Counter()
         for prompt in prompts:
@@ -148,6 +151,12 @@ class Model:
         if isinstance(prompt, str):
             if self.tokenizer is None:
                 raise DlmjaxError(f"{self.name} has no tokenizer; give it token ids")
+            if self.tokenizer.spells_special_token(prompt):
+                warnings.warn(
+                    "a prompt spells a special token, which stays plain text; for a rendered "
+                    "template pass model.tokenizer.encode(text, parse_special=True)",
+                    stacklevel=3,
+                )
             prompt = self.tokenizer.encode(prompt)
         return checked_ids(prompt, new_tokens, self.config, self.name)
 

@@ -47,12 +47,16 @@ def _json_lines(content: bytes, path: Path) -> Iterator[tuple[str, Json]]:
 
 
 def _csv(content: bytes, path: Path) -> Iterator[tuple[str, Json]]:
-    rows = csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline=None), strict=True)
-    require(len(rows.fieldnames or ()) > 1, f"{path}: line 1 must name the columns, with commas")
+    text = io.StringIO(content.decode("utf-8-sig"), newline=None)
+    # Column names hold none of these, so the header tells which one the spreadsheet chose.
+    delimiter = max(",;\t", key=text.readline().count)
+    text.seek(0)
+    rows = csv.DictReader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
+    require(len(rows.fieldnames or ()) > 1, f"{path}: line 1 must name the columns")
     for row in rows:
         place = f"{path}, line {rows.line_num}"
-        require(not any(row.pop(None, ())), f"{place}: more comma-separated cells than the header")
-        if any(row.values()):
+        require(not any(row.pop(None, ())), f"{place}: more cells than the header has names")
+        if any(cell and cell.strip() for cell in row.values()):
             yield place, {column.strip().lower(): value for column, value in row.items()}
 
 

@@ -1,6 +1,7 @@
 """Tasks from reasoning-gym: their splits, from the generator or from a file."""
 
 import ast
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -63,12 +64,13 @@ class Task:
             require(row.get(column), f"`{column}` is missing or empty; the row has {list(row)}")
         question, answer, metadata = str(row["question"]), str(row["answer"]), row["metadata"]
         if isinstance(metadata, str):
+            read = ast.literal_eval if metadata.startswith("{'") else json.loads
             try:  # A CSV cell holds it as JSON or, from pandas, as a Python literal.
-                metadata = ast.literal_eval(metadata.strip())
+                metadata = read(metadata)
             except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError) as error:
-                raise DlmjaxError("`metadata` is not an object of numbers and lists") from error
+                raise DlmjaxError("`metadata` is not valid JSON") from error
         require(isinstance(metadata, dict), "`metadata` must be an object")
-        problem = self.kind.from_metadata(question, answer, metadata)
+        problem = self.kind.from_metadata(question, answer.strip(), metadata)
         require(
             problem.grade(answer).verdict == "correct",
             f"its answer {answer[:80]!r} does not solve the problem in its metadata",

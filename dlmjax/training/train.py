@@ -12,7 +12,6 @@ import optax
 from dlmjax.checkpoints.checkpoint import TASKS_KEY
 from dlmjax.checkpoints.export import export
 from dlmjax.decoding import presets
-from dlmjax.decoding.samplers import Autoregressive
 from dlmjax.errors import require
 from dlmjax.files import require_vacant
 from dlmjax.models.weights import Weights, assemble, random_weights
@@ -126,7 +125,7 @@ def _initial_weights(recipe: Recipe, seed: int) -> Weights:
 
 
 def accuracy(model: Model, task: str, problems: list[Problem]) -> float:
-    sampler = Autoregressive(length=CANVAS) if model.config.causal else presets.dream(length=CANVAS)
+    sampler = presets.greedy(model.config, CANVAS)
     prompts = [
         problem.compact_trace_prompt
         if isinstance(problem, Countdown) and task == "countdown4"

@@ -36,13 +36,13 @@ class Answers:
                     prompt_costs[record["problem"]] = cost["prompt_flops"]
         self.no_answer = unanswered / self._answers.size
         self.cut_off = cut_off / self._answers.size
-        self._sample_flops = flops / self._answers.size
-        self._prompt_flops = sum(prompt_costs.values()) / problems
+        self.sample_flops = flops / self._answers.size
+        self.prompt_flops = sum(prompt_costs.values()) / problems
         self.pass_at_k = stats.pass_at_k(self._correct)
 
     def flops(self, k: int) -> float:
         """The mean for k samples of one problem."""
-        return self._prompt_flops + k * self._sample_flops
+        return self.prompt_flops + k * self.sample_flops
 
     def best_of(self, k: int) -> np.ndarray:
         return self.pass_at_k[..., min(k, self.pool) - 1]

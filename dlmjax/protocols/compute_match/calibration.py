@@ -2,31 +2,20 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from dlmjax.decoding.samplers import Sampler
 from dlmjax.errors import DoesNotFitError
-from dlmjax.files import Json
 from dlmjax.progress import track
+from dlmjax.protocols.compute_match.budgets import Budget, affordable, largest_batch
 from dlmjax.protocols.compute_match.plan import Contender
 from dlmjax.runs.folder import Stage
 from dlmjax.runtime.model import Model
-from dlmjax.settings import MAX_SAMPLES
 
-# Every batch size costs a compilation and a round of timings, so the search is frugal.
 _BATCH_PROBLEMS = 10
-_BATCH_TOLERANCE = 0.05
-_BATCH_GROWTH = 16
-
-
-class Budget(NamedTuple):
-    k: int
-    memory_bound: bool = False
-    """Whether memory, not time, kept k from being larger."""
 
 
 class Calibration:
@@ -34,131 +23,93 @@ class Calibration:
 
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
-        self._records = {(r["measure"], r["k"], r["problem"]): r for r in stage}
+        self._timings = {(r["measure"], r["k"], r["problem"]): r["seconds"] for r in stage}
 
     def time_single(self, name: str, contender: Contender, model: Callable[[], Model]) -> None:
         """Times the call that is graded, and the same call made to run its whole length."""
-        graded, prompts = contender.greedy, contender.prompts["calibration"]
+        graded = contender.greedy
         whole = replace(graded, stop=replace(graded.stop, early=False))
-        self._time(name, model, graded, prompts, k=1)
-        self._time(f"{name}_full", model, whole, prompts, k=1)
+        self._time(
+            {name: graded, f"{name}_full": whole}, model, contender.prompts["calibration"], 1
+        )
 
     def search_batch(self, contender: Contender, model: Callable[[], Model]) -> Budget:
         prompts = contender.prompts["calibration"][:_BATCH_PROBLEMS]
 
         def median_seconds(k: int) -> float:
+            if ("out_of_memory", k, 0) in self._timings:
+                return math.inf
             try:
-                self._time("batch", model, contender.sampled, prompts, k)
+                self._time({"batch": contender.sampled}, model, prompts, k)
             except DoesNotFitError:
                 if k == 1:
                     raise
-                self._store({"measure": "out_of_memory", "k": k, "problem": 0})
-            if ("out_of_memory", k, 0) in self._records:
+                self._store("out_of_memory", k, 0, None)
                 return math.inf
             return self.seconds("batch", k=k)
 
         return largest_batch(median_seconds, self.seconds("diffusion"))
 
     def seconds(self, measure: str, *, percentile: float = 50, k: int = 1) -> float:
-        return float(np.percentile([r["seconds"] for r in self._of(measure, k)], percentile))
+        timings = [seconds for key, seconds in self._timings.items() if key[:2] == (measure, k)]
+        return float(np.percentile(timings, percentile))
 
-    def budgets(self, batched: Budget) -> dict[str, Budget]:
-        def sequential(suffix: str = "", percentile: float = 50) -> Budget:
-            diffusion, greedy = (
-                self.seconds(name + suffix, percentile=percentile)
-                for name in ("diffusion", "greedy")
+    def unsteadiness(self) -> float:
+        """The widest interquartile range, over its median, among timings of near-equal work."""
+        return max(
+            (self.seconds(measure, percentile=75) - self.seconds(measure, percentile=25))
+            / self.seconds(measure)
+            for measure in ("diffusion_full", "greedy_full")
+        )
+
+    def sequential_budgets(self) -> dict[str, Budget]:
+        def budget(suffix: str = "", percentile: float = 50) -> Budget:
+            return affordable(
+                self.seconds(f"diffusion{suffix}", percentile=percentile),
+                self.seconds(f"greedy{suffix}", percentile=percentile),
             )
-            return Budget(max(1, int(diffusion / greedy)))
 
         return {
-            "sequential": sequential(),
-            "sequential_p75": sequential(percentile=75),
-            "sequential_full": sequential("_full"),
-            "batched": batched,
-            "flops": self._flops_budget(),
+            "sequential": budget(),
+            "sequential_p75": budget(percentile=75),
+            "sequential_full": budget("_full"),
         }
-
-    def _flops_budget(self) -> Budget:
-        diffusion = np.mean([record["flops"] for record in self._of("diffusion")])
-        batches = self._of("batch")
-        prompt = np.mean([record["prompt_flops"] for record in batches])
-        own = sum(record["flops"] - record["prompt_flops"] for record in batches)
-        # Samples of one token need no pass of their own, so any number of them would fit.
-        k = (
-            (diffusion - prompt) * sum(record["k"] for record in batches) / own
-            if own
-            else MAX_SAMPLES
-        )
-        return Budget(max(1, int(k)))
-
-    def _of(self, measure: str, k: int | None = None) -> list[Json]:
-        return [
-            r for r in self._records.values() if r["measure"] == measure and k in (None, r["k"])
-        ]
 
     def _time(
         self,
-        measure: str,
+        samplers: Mapping[str, Sampler],
         model: Callable[[], Model],
-        sampler: Sampler,
-        prompts: Iterable[np.ndarray],
+        prompts: Sequence[np.ndarray],
         k: int,
     ) -> None:
-        if ("out_of_memory", k, 0) in self._records:
-            return
+        """Takes the samplers in turn on each problem, so that changes in load hit all alike."""
         missing = [
-            (i, ids) for i, ids in enumerate(prompts) if (measure, k, i) not in self._records
+            (problem, measure)
+            for problem in range(len(prompts))
+            for measure in samplers
+            if (measure, k, problem) not in self._timings
         ]
-        label = f"timing {measure}" + (f" of {k}" if k > 1 else "")
-        for order, (problem, prompt) in enumerate(track(missing, label)):
-            timing = _warm_timing(model(), sampler, prompt, k, is_warm=order > 0)
-            self._store({"measure": measure, "k": k, "problem": problem, **timing})
+        label = f"timing {next(iter(samplers))}" + (f" of {k}" if k > 1 else "")
+        warmed: set[str] = set()
+        for problem, measure in track(missing, label):
+            seconds = _warm_seconds(
+                model(), samplers[measure], prompts[problem], k, measure in warmed
+            )
+            warmed.add(measure)
+            self._store(measure, k, problem, seconds)
 
-    def _store(self, record: Json) -> None:
-        self._stage.append([record])
-        self._records[record["measure"], record["k"], record["problem"]] = record
-
-
-def largest_batch(seconds: Callable[[int], float], budget: float) -> Budget:
-    """The largest k seen to fit the budget, within the tolerance in k or in time; at least 1.
-
-    `seconds` is infinite for a batch that does not fit the memory.
-    """
-    aim = budget * (1 - _BATCH_TOLERANCE / 2)
-    single = seconds(1)
-    low, low_seconds, high, high_seconds = 1, single, MAX_SAMPLES + 1, math.nan
-    while low_seconds < budget * (1 - _BATCH_TOLERANCE) and high - low > max(
-        1, low * _BATCH_TOLERANCE
-    ):
-        if math.isinf(high_seconds):
-            guess = math.sqrt(low * high)
-        elif math.isnan(high_seconds):
-            slope = (low_seconds - single) / max(low - 1, 1)
-            guess = low + (aim - low_seconds) / slope if slope > 0 else math.inf
-            guess = min(max(guess, low * 1.1), low * _BATCH_GROWTH)
-        else:
-            # Keeping clear of the bracket's ends makes it shrink however noisy the timings are.
-            share = (aim - low_seconds) / (high_seconds - low_seconds)
-            guess = low + min(max(share, 0.2), 0.8) * (high - low)
-        k = min(max(round(guess), low + 1), high - 1)
-        if (measured := seconds(k)) <= budget:
-            low, low_seconds = k, measured
-        else:
-            high, high_seconds = k, measured
-    is_short = low_seconds < budget * (1 - _BATCH_TOLERANCE)
-    return Budget(low, memory_bound=is_short and math.isinf(high_seconds))
+    def _store(self, measure: str, k: int, problem: int, seconds: float | None) -> None:
+        self._stage.append([{"measure": measure, "k": k, "problem": problem, "seconds": seconds}])
+        self._timings[measure, k, problem] = seconds
 
 
-def _warm_timing(model: Model, sampler: Sampler, prompt: np.ndarray, k: int, is_warm: bool) -> Json:
+def _warm_seconds(
+    model: Model, sampler: Sampler, prompt: np.ndarray, k: int, is_warm: bool
+) -> float:
     """The wall time of a whole call, repeated if it was the first or had to compile."""
-    while True:
-        programs, started = len(model.programs), time.perf_counter()
-        [generations] = model.generate([prompt], sampler, samples=k, batch_size=k)
-        seconds = time.perf_counter() - started
-        if is_warm and len(model.programs) == programs:
-            return {
-                "seconds": seconds,
-                "flops": sum(generation.cost.flops for generation in generations),
-                "prompt_flops": generations[0].cost.prompt_flops,
-            }
-        is_warm = True
+    programs, started = len(model.programs), time.perf_counter()
+    model.generate([prompt], sampler, samples=k, batch_size=k)
+    seconds = time.perf_counter() - started
+    if is_warm and len(model.programs) == programs:
+        return seconds
+    return _warm_seconds(model, sampler, prompt, k, is_warm=True)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from dlmjax.files import Json, write_json
 from dlmjax.protocols.compute_match import stages
-from dlmjax.protocols.compute_match.calibration import Budget, Calibration
+from dlmjax.protocols.compute_match.budgets import Budget
+from dlmjax.protocols.compute_match.calibration import Calibration
 from dlmjax.protocols.compute_match.plan import Contender, Plan, make_plan
 from dlmjax.protocols.compute_match.summary import summarise
 from dlmjax.runs.folder import Run, open_run

@@ -12,7 +12,6 @@ import numpy as np
 import dlmjax
 from dlmjax.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from dlmjax.decoding import presets
-from dlmjax.decoding.draws import Draw
 from dlmjax.decoding.samplers import Autoregressive, Sampler, Stop
 from dlmjax.errors import DlmjaxError, require
 from dlmjax.files import Json
@@ -28,7 +27,7 @@ _DEFAULT_TIMED = {"paper": 50, "small": 20}
 # These add records or move them, and change none.
 _FREE_SETTINGS = {"max_k", "diffusion_samples", "batch_size", "out"}
 # These are identified by what they hold, wherever that is.
-_NAMING_SETTINGS = {"models", "ar_model", "diffusion_model", "data", "limit"}
+_NAMING_SETTINGS = {"models", "ar_model", "diffusion_model", "data"}
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,6 @@ class Plan:
             **{
                 name: value for name, value in asdict(self.settings).items() if name not in left_out
             },
-            "test_problems": len(self.problems),
             "data": _digest([asdict(problem) for problem in self.problems]),
             **{role: contender.identity() for role, contender in self.contenders.items()},
             # Timings from two kinds of device cannot be compared.
@@ -133,24 +131,23 @@ def make_plan(settings: ComputeMatch) -> Plan:
         max_k=pool,
         dtype=devices.resolve_dtype(settings.dtype),
     )
+    # The paper stops Qwen at any blank line, but strips Dream's output before cutting it there.
     stop = Stop(BLANK_LINE)
     autoregressive = Autoregressive(length=settings.length, stop=stop)
     dream = presets.dream(
         length=settings.length, steps=settings.steps, top_k=settings.diffusion_top_k
     )
-    warm = Draw(settings.temperature, settings.top_p)
+    diffusion = replace(dream, stop=replace(stop, in_leading_space=False))
     splits = _splits(settings)
-
-    def contender(name: str, greedy: Sampler) -> Contender:
-        sampled = replace(greedy.draw, temperature=warm.temperature, top_p=warm.top_p)
-        return _contender(name, greedy, replace(greedy, draw=sampled), settings.task, splits)
-
+    settings = replace(
+        settings, limit=len(splits["test"]), calibration_problems=len(splits["calibration"])
+    )
     return Plan(
         settings,
         splits["test"],
         pool,
-        contender(settings.ar_model, autoregressive),
-        contender(settings.diffusion_model, replace(dream, stop=stop)),
+        _contender(settings.ar_model, autoregressive, settings, splits),
+        _contender(settings.diffusion_model, diffusion, settings, splits),
     )
 
 
@@ -167,8 +164,10 @@ def _splits(settings: ComputeMatch) -> dict[str, list[Problem]]:
 
 
 def _contender(
-    name: str, greedy: Sampler, sampled: Sampler, task: str, splits: dict[str, list[Problem]]
+    name: str, greedy: Sampler, settings: ComputeMatch, splits: dict[str, list[Problem]]
 ) -> Contender:
+    draw = replace(greedy.draw, temperature=settings.temperature, top_p=settings.top_p)
+    sampled, task = replace(greedy, draw=draw), settings.task
     checkpoint = open_checkpoint(name)
     greedy.check_model(checkpoint.config, name)
     tokenizer, known_tasks = checkpoint.tokenizer, checkpoint.trained_tasks
