@@ -1,8 +1,13 @@
+import os
+
 import pytest
 from hypothesis import settings
 
 import dlmjax
 from tests.support import GOLDEN
+
+# Most of the suite's time goes to compiling toy models, and this saves a third of that.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
