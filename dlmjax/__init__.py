@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from dlmjax.runtime.model import Model as Model
     from dlmjax.runtime.model import Request as Request
     from dlmjax.runtime.model import load as load
+    from dlmjax.runtime.scoring import MarkedTrace as MarkedTrace
     from dlmjax.runtime.slots import Generation as Generation
 
 __version__ = "0.1.0"
@@ -31,6 +32,7 @@ _HOMES = {
     "DlmjaxError": "errors",
     "Draw": "decoding.draws",
     "Generation": "runtime.slots",
+    "MarkedTrace": "runtime.scoring",
     "Model": "runtime.model",
     "Request": "runtime.model",
     "Stop": "decoding.samplers",

@@ -69,7 +69,7 @@ def test_the_benchmark_has_the_published_shapes(name, config, parameters):
 @pytest.mark.parametrize(
     ("family", "config"),
     list(
-        zip(FAMILIES[1:], (workloads.QWEN_7B, workloads.DREAM_7B, workloads.LLADA_8B), strict=True)
+        zip(FAMILIES[1:4], (workloads.QWEN_7B, workloads.DREAM_7B, workloads.LLADA_8B), strict=True)
     ),
 )
 def test_a_written_config_reads_back(family, config):
@@ -142,7 +142,7 @@ def test_a_stored_tied_head_must_equal_the_embedding(tmp_path):
         ("dream", {"rope_theta": None}, "rope_theta is missing"),
         ("dream", {"hidden_size": "64"}, "hidden_size must be a whole number"),
         ("dream", {"mask_token_id": 288}, "mask_token_id 288"),
-        ("dream", {"architectures": ["Qwen2ForProcessRewardModel"]}, "ProcessRewardModel"),
+        ("dream", {"architectures": ["Qwen2ForSequenceClassification"]}, "SequenceClassification"),
         ("llada", {"alibi": True}, "alibi"),
         ("llada", {"block_type": "sequential"}, "block_type"),
     ],

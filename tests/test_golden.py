@@ -127,3 +127,22 @@ def test_dream_confidences(family, number, settings, alg):
 
     found = jax.jit(jax.vmap(confidence))(EXPECTED[family]["draw.logits"])
     np.testing.assert_allclose(found, EXPECTED[family][f"draw.{number}.{alg}"], 0, 1e-4)
+
+
+@pytest.mark.parametrize("converted", [False, True], ids=["hub-layout", "converted"])
+def test_step_rewards_alone_and_in_a_batch(converted, tmp_path):
+    folder = GOLDEN / "qwen2_prm"
+    expected = load_file(folder / "expected.safetensors")
+    if converted:
+        receipt = dlmjax.convert(folder, folder := tmp_path / "out")
+        assert receipt["tensors"]["lm_head.weight"]["into"] is None
+    model = dlmjax.load(folder, dtype="float32")
+    names = [key.removesuffix("step_rewards") for key in expected if key.endswith("step_rewards")]
+    inputs = [expected[f"{name}input_ids"] for name in names]
+    marker = expected["step_token_id"]
+    traces = [dlmjax.MarkedTrace(ids, np.flatnonzero(ids == marker)) for ids in inputs]
+    assert traces
+    for name, trace, batched in zip(names, traces, model.score_all(traces), strict=True):
+        np.testing.assert_allclose(model.logits(trace.ids), expected[f"{name}logits"], 0, 1e-3)
+        np.testing.assert_allclose(batched, expected[f"{name}step_rewards"], 0, 1e-4)
+        np.testing.assert_allclose(model.score_all([trace]), [batched], 0, 1e-5)

@@ -74,6 +74,13 @@ DREAM = replace(
     turn_end="<|im_end|>",
 )
 
+QWEN2_PRM = replace(
+    QWEN2,
+    architecture="Qwen2ForProcessRewardModel",
+    tensors={**QWEN2.tensors, "head.hidden": ("score.0",), "head.classes": ("score.2",)},
+    traits={"qkv_bias": True, "scores_steps": True},
+)
+
 _BLOCK = "model.transformer.blocks.{}."
 
 LLADA = Family(
@@ -125,4 +132,4 @@ LLADA = Family(
     turn_end="<|eot_id|>",
 )
 
-FAMILIES = (LLAMA, QWEN2, DREAM, LLADA)
+FAMILIES = (LLAMA, QWEN2, DREAM, LLADA, QWEN2_PRM)

@@ -54,10 +54,11 @@ class HubWeights:
         self._table = tensor_table(config, family)
         self._headers = _read_headers(folder)
         expected = {name: shape for each in self._table.values() for name, shape in each.items()}
-        # Some checkpoints with a tied head store it all the same.
+        # A tied model, or a reward model, may store a vocabulary head that it does not need.
         head, embedding = (f"{family.tensors[role][0]}.weight" for role in ("head", "embedding"))
-        self._copies = {head: embedding} if config.tied_head and head in self._headers else {}
-        self._check(expected | {copy: expected[source] for copy, source in self._copies.items()})
+        has_spare_head = head in self._headers and head not in expected
+        self._copies = {head: embedding} if has_spare_head and not config.scores_steps else {}
+        self._check(expected | ({head: expected[embedding]} if has_spare_head else {}))
 
     def read(self, part: str, names: Iterable[str]) -> Weights:
         if part == "embedding":
@@ -75,11 +76,11 @@ class HubWeights:
         return digest.hexdigest()[:16]
 
     def account(self) -> Json:
-        """What becomes of each tensor of the source."""
+        """What becomes of each tensor of the source. An unused one goes into None."""
         targets = {name: target for target, sources in self._table.items() for name in sources}
         targets |= {copy: targets[source] for copy, source in self._copies.items()}
         return {
-            name: {"file": file.name, "shape": shape, "dtype": dtype, "into": targets[name]}
+            name: {"file": file.name, "shape": shape, "dtype": dtype, "into": targets.get(name)}
             for name, (file, shape, dtype) in sorted(self._headers.items())
         }
 

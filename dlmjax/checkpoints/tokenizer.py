@@ -14,6 +14,8 @@ import tokenizers
 from dlmjax.errors import DlmjaxError, require
 from dlmjax.files import Json, read_json, write_json
 
+STEP_MARKER = "<extra_0>"
+
 TOKENIZER_FILES = (
     "tokenizer.json",
     "tokenizer_config.json",
@@ -68,13 +70,13 @@ class Tokenizer:
             raise DlmjaxError(f"the token id {undefined} is not in the tokenizer's vocabulary")
         return self._backend.decode(ids, skip_special_tokens=False)
 
-    def chat(self, messages: str | Sequence[Mapping[str, str]]) -> list[int]:
-        """The ids of a conversation, or of one user turn, ready for the assistant's answer."""
+    def chat(self, messages: str | Sequence[Mapping[str, str]], opening: str = "") -> list[int]:
+        """The ids of a conversation, or of one user turn, then the answer's `opening`."""
         require(self.has_chat_template, "this model has no chat template")
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
-        if not any(self.spells_special_token(turn["content"]) for turn in messages):
-            return self.encode(self._render(messages), start=False, parse_special=True)
+        if not any(map(self.spells_special_token, [opening, *(t["content"] for t in messages)])):
+            return self.encode(self._render(messages) + opening, start=False, parse_special=True)
 
         # Break up special tokens inside the messages, so that only the template's own count.
         special = re.compile(f"({'|'.join(map(re.escape, self._specials))})")
@@ -85,7 +87,7 @@ class Tokenizer:
 
         rendered = self._render([{**t, "content": break_up(t["content"])} for t in messages])
         ids = []
-        for piece in special.split(rendered):
+        for piece in special.split(rendered + break_up(opening)):
             is_special = piece in self._specials
             ids += self.encode(piece.replace(wedge, ""), start=False, parse_special=is_special)
         return ids
@@ -142,6 +144,8 @@ def read_tokenizer(folder: Path) -> Tokenizer | None:
         _add_listed_tokens(backend, settings)
     except Exception as error:  # `tokenizers` raises plain Exception.
         raise DlmjaxError(f"cannot read the tokenizer in {folder}: {error}") from error
+    if backend.token_to_id(STEP_MARKER) is not None:
+        backend.add_special_tokens([STEP_MARKER])  # So that text which spells it stays text.
     # Base LLaDA ships the chat template of its tuned sibling, without the tokens that it needs.
     header = "<|start_header_id|>"
     if header in str(settings.get("chat_template")) and backend.token_to_id(header) is None:

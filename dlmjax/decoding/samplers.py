@@ -44,6 +44,7 @@ class Autoregressive:
         _check_shared_settings(self)
 
     def check_model(self, config: ModelConfig, name: str) -> None:
+        _refuse_reward_model(config, name)
         require(config.causal, f"{name} is a diffusion model; this needs an autoregressive one")
 
 
@@ -87,6 +88,7 @@ class Diffusion:
         return self.length if self.block_length is None else self.block_length
 
     def check_model(self, config: ModelConfig, name: str) -> None:
+        _refuse_reward_model(config, name)
         require(not config.causal, f"{name} is an autoregressive model; this needs a diffusion one")
         require(
             not config.shifted or self.cache == "none" or isinstance(self.fill, LeftmostThen),
@@ -102,3 +104,7 @@ def _check_shared_settings(sampler: Sampler) -> None:
     require_count("length", sampler.length)
     require_type("draw", sampler.draw, Draw)
     require_type("stop", sampler.stop, Stop)
+
+
+def _refuse_reward_model(config: ModelConfig, name: str) -> None:
+    require(not config.scores_steps, f"{name} is a reward model: it scores text and writes none")

@@ -21,6 +21,8 @@ class ModelConfig:
     """Set for a diffusion model, whose positions all attend to each other."""
     shifted: bool = False
     """Whether a diffusion model's output at a position predicts the next one, as Dream's does."""
+    scores_steps: bool = False
+    """Whether the head gives two logits, for a wrong and a right step, in place of tokens."""
 
     @property
     def causal(self) -> bool:

@@ -67,6 +67,15 @@ class Layer(nnx.Module):
         return hidden + self.down(jax.nn.silu(gate) * up), cached
 
 
+class StepHead(nnx.Module):
+    def __init__(self, config: ModelConfig) -> None:
+        self.hidden = Linear(config.width, config.width, bias=True)
+        self.classes = Linear(config.width, 2, bias=True)
+
+    def __call__(self, x: Hidden, dtype: jax.typing.DTypeLike) -> Array:
+        return self.classes(jax.nn.relu(self.hidden(x)), dtype)
+
+
 class Transformer(nnx.Module):
     """Each pass returns float32 logits, for `rows` alone if given, and the keys and values."""
 
@@ -75,7 +84,7 @@ class Transformer(nnx.Module):
         self.embedding = Linear(config.width, config.vocab_size)
         self.layers = nnx.List([Layer(config) for _ in range(config.layers)])
         self.norm = RMSNorm(config)
-        self.head = None if config.tied_head else Linear(config.width, config.vocab_size)
+        self.head = _head(config)
 
     def full_pass(self, ids: Ids, length: Scalar, rows: Ids | None = None) -> tuple[Array, Cache]:
         """Computes a whole sequence, padded on the right beyond `length`."""
@@ -111,6 +120,12 @@ class Transformer(nnx.Module):
             cache.append(cached)
         head = self.embedding if self.head is None else self.head
         return head(self.norm(hidden), jnp.float32), cache
+
+
+def _head(config: ModelConfig) -> StepHead | Linear | None:
+    if config.scores_steps:
+        return StepHead(config)
+    return None if config.tied_head else Linear(config.width, config.vocab_size)
 
 
 def _rotation(positions: Ids, config: ModelConfig) -> Rotation:

@@ -84,9 +84,7 @@ class AutoregressiveSlots(Slots):
 
     def _read_prompts(self, opened: list[tuple[int, np.ndarray]], size: int) -> None:
         engine, groups = self.engine, len(self._waiting)
-        ids, lengths = np.zeros((size, self._capacity), np.int32), np.ones(size, np.int32)
-        for row, (_, prompt) in enumerate(opened):
-            ids[row, : len(prompt)], lengths[row] = prompt, len(prompt)
+        ids, lengths = planning.padded_batch([prompt for _, prompt in opened], size, self._capacity)
         fresh, seconds = engine.programs.run(
             autoregressive.read_prompts, engine.weights, ids, lengths, config=engine.config
         )

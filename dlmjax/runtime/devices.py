@@ -32,3 +32,8 @@ def free_bytes() -> int:
 def saturating_positions(width: int) -> int:
     """About how many positions a pass needs before arithmetic outweighs fetching the weights."""
     return max(1, (512 if has_accelerator() else 16) * 4096 // width)
+
+
+def busy_sequences(width: int, length: int) -> int:
+    """How many sequences make an efficient full pass, which gains a little beyond saturation."""
+    return -(-4 * saturating_positions(width) // length)

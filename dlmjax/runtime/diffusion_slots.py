@@ -130,8 +130,7 @@ class DiffusionSlots(Slots):
 
     def _slot_count(self, engine: Engine, batch_size: int | None) -> int:
         sampler, capacity = self._sampler, self._capacity
-        # Wide passes gain a little from four times the saturating size; windows gain nothing.
-        busy = ceil_div(4 * self._saturating, capacity)
+        busy = devices.busy_sequences(engine.config.width, capacity)
         if sampler.cache == "dual":
             busy = max(busy, ceil_div(self._saturating, sampler.block))
         wanted = min(len(self._waiting), batch_size or busy)
@@ -141,5 +140,4 @@ class DiffusionSlots(Slots):
             # A pass over some of the slots works on a copy of their caches.
             each += 2 * planning.cache_bytes(engine.config, engine.dtype, capacity)
         count = planning.fitting(wanted, each, least=wanted if batch_size else 1)
-        # Sixteen rollouts take as many rounds in eight slots as in fifteen.
-        return ceil_div(len(self._waiting), ceil_div(len(self._waiting), count))
+        return planning.balanced(len(self._waiting), count)

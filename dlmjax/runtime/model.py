@@ -19,11 +19,12 @@ from dlmjax.decoding.samplers import Autoregressive, Diffusion, Sampler
 from dlmjax.errors import DlmjaxError, DoesNotFitError, require, require_count, require_type
 from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import Weights, assemble, parameter_count
-from dlmjax.runtime import devices, planning
+from dlmjax.runtime import devices, planning, scoring
 from dlmjax.runtime.autoregressive_slots import AutoregressiveSlots
 from dlmjax.runtime.diffusion_slots import DiffusionSlots
 from dlmjax.runtime.endings import Endings
 from dlmjax.runtime.programs import Programs
+from dlmjax.runtime.scoring import MarkedTrace
 from dlmjax.runtime.slots import Engine, Generation, Job, Slots
 from dlmjax.settings import MAX_SAMPLES
 
@@ -138,26 +139,56 @@ class Model:
                     del unfinished[job.request]
                     yield job.request, [done[sample] for sample in range(len(done))]
 
+    def score(self, question: str, steps: Sequence[str]) -> list[float]:
+        """A reward model's probability that each step is right."""
+        [rewards] = self.score_all([(question, steps)])
+        if rewards is None:
+            raise DlmjaxError(f"the trace exceeds {self.name}'s context of {self.config.context}")
+        return rewards
+
+    def score_all(
+        self, traces: Sequence[tuple[str, Sequence[str]] | MarkedTrace]
+    ) -> list[list[float] | None]:
+        """Scores pairs of a question and its steps. One too long for the context gets None."""
+        require(self.config.scores_steps, f"{self.name} is not a reward model")
+        fitting = {}
+        for index, trace in enumerate(traces):
+            if not isinstance(trace, MarkedTrace):
+                trace = scoring.mark_steps(self._tokenizer(), *trace)
+            if len(trace.ids) <= self.config.context:
+                ids = self._ids(trace.ids, new_tokens=0)
+                is_marked = all(0 <= marker < len(ids) for marker in trace.markers)
+                require(is_marked, "a marker's position is outside its trace")
+                fitting[index] = trace._replace(ids=ids)
+        rewards = scoring.step_rewards(self._engine(), list(fitting.values()))
+        by_index = dict(zip(fitting, rewards, strict=True))
+        return [by_index.get(index) for index in range(len(traces))]
+
+    def _engine(self) -> Engine:
+        return Engine(self.name, self.config, self.dtype, self.weights, self.programs)
+
+    def _tokenizer(self) -> Tokenizer:
+        if self.tokenizer is None:
+            raise DlmjaxError(f"{self.name} has no tokenizer; give it token ids")
+        return self.tokenizer
+
     def _slots(
         self, sampler: Sampler, jobs: list[list[Job]], capacity: int, batch_size: int | None
     ) -> Slots:
-        engine = Engine(self.name, self.config, self.dtype, self.weights, self.programs)
-        endings = self._endings(sampler.stop)
+        engine, endings = self._engine(), self._endings(sampler.stop)
         if isinstance(sampler, Diffusion):
             return DiffusionSlots(engine, endings, sampler, jobs, capacity, batch_size)
         return AutoregressiveSlots(engine, endings, sampler, jobs, capacity, batch_size)
 
     def _ids(self, prompt: Prompt, new_tokens: int) -> np.ndarray:
         if isinstance(prompt, str):
-            if self.tokenizer is None:
-                raise DlmjaxError(f"{self.name} has no tokenizer; give it token ids")
-            if self.tokenizer.spells_special_token(prompt):
+            if self._tokenizer().spells_special_token(prompt):
                 warnings.warn(
                     "a prompt spells a special token, which stays plain text; for a rendered "
                     "template pass model.tokenizer.encode(text, parse_special=True)",
                     stacklevel=3,
                 )
-            prompt = self.tokenizer.encode(prompt)
+            prompt = self._tokenizer().encode(prompt)
         return checked_ids(prompt, new_tokens, self.config, self.name)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import jax.numpy as jnp
+import numpy as np
 
 from dlmjax.errors import DoesNotFitError
 from dlmjax.models.attention import has_fused_kernel
@@ -35,6 +36,21 @@ def buckets(lengths: Sequence[int]) -> dict[int, list[int]]:
     for index, length in enumerate(lengths):
         groups[capacity_of[length]].append(index)
     return groups
+
+
+def balanced(jobs: int, most: int) -> int:
+    """The least batch size that needs no more rounds than `most`: 8, not 15, for 16 jobs."""
+    return ceil_div(jobs, ceil_div(jobs, most))
+
+
+def padded_batch(
+    sequences: Sequence[Sequence[int] | np.ndarray], size: int, capacity: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Ids padded to [size, capacity], and their lengths."""
+    ids, lengths = np.zeros((size, capacity), np.int32), np.ones(size, np.int32)
+    for row, sequence in enumerate(sequences):
+        ids[row, : len(sequence)], lengths[row] = sequence, len(sequence)
+    return ids, lengths
 
 
 def cache_bytes(config: ModelConfig, dtype: str, positions: int) -> int:

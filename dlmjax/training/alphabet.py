@@ -5,10 +5,10 @@ That covers answers, traces, and the scored evidence that a solver reads.
 
 import tokenizers
 
-from dlmjax.checkpoints.tokenizer import Tokenizer
+from dlmjax.checkpoints.tokenizer import STEP_MARKER, Tokenizer
 
-_END, _MASK, _STEP_MARKER, _UNKNOWN = "<|endoftext|>", "<|mask|>", "<extra_0>", "<|unknown|>"
-_SPECIALS = [_END, _MASK, _STEP_MARKER, _UNKNOWN]
+_END, _MASK, _UNKNOWN = "<|endoftext|>", "<|mask|>", "<|unknown|>"
+_SPECIALS = [_END, _MASK, STEP_MARKER, _UNKNOWN]
 _IDS = {token: id_ for id_, token in enumerate([*map(chr, range(128)), *_SPECIALS])}
 
 END_ID, MASK_ID = _IDS[_END], _IDS[_MASK]
