@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from dlmjax.decoding.samplers import Diffusion as Diffusion
     from dlmjax.decoding.samplers import Stop as Stop
     from dlmjax.errors import DlmjaxError as DlmjaxError
+    from dlmjax.protocols.stitching.pipeline import stitch as stitch
     from dlmjax.runtime.ledger import Cost as Cost
     from dlmjax.runtime.model import Model as Model
     from dlmjax.runtime.model import Request as Request
@@ -38,6 +39,7 @@ _HOMES = {
     "Stop": "decoding.samplers",
     "convert": "checkpoints.convert",
     "load": "runtime.model",
+    "stitch": "protocols.stitching.pipeline",
 }
 _MODULES = ("confidences", "fill_rules", "presets")
 

@@ -1,8 +1,10 @@
 """Intervals, pass@k, votes and the crossover."""
 
+import math
 import random
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -48,13 +50,44 @@ def pass_at_k(correct: np.ndarray) -> np.ndarray:
     return 1 - np.cumprod(np.maximum(wrong - drawn, 0) / (pool - drawn), axis=-1)
 
 
-def majority(answers: Iterable[str | None], seed: str) -> str | None:
-    """The commonest answer. None does not vote, and the seed breaks ties."""
-    votes = Counter(answer for answer in answers if answer is not None)
+def accuracy_figures(solved: np.ndarray, baseline: np.ndarray | None) -> dict[str, object]:
+    """A row's figures, from scores over [seeds, problems] and those that it is compared with."""
+    by_problem = solved.mean(axis=0)
+    figures = {
+        "n": len(by_problem),
+        "accuracy": float(by_problem.mean()),
+        "ci": interval(by_problem).tolist(),
+        "seed_deviation": float(solved.mean(axis=1).std()) if len(solved) > 1 else None,
+    }
+    if baseline is not None:
+        differences = by_problem - baseline.mean(axis=0)
+        figures["difference"] = float(differences.mean())
+        figures["difference_ci"] = interval(differences, least=-1).tolist()
+    return figures
+
+
+def majority(
+    answers: Iterable[str | None], seed: str, weights: Iterable[float] | None = None
+) -> str | None:
+    """The answer with the most votes, or weight. None does not vote, and the seed breaks ties."""
+    votes: dict[str, float] = defaultdict(float)
+    for answer, weight in zip(answers, weights or repeat(1), strict=False):
+        if answer is not None:
+            votes[answer] += weight
     if not votes:
         return None
     most = max(votes.values())
     return random.Random(seed).choice(sorted(a for a, count in votes.items() if count == most))
+
+
+def auc(scores: Sequence[float], labels: Sequence[bool]) -> float:
+    """The chance that a positive outscores a negative; a tie counts half."""
+    values, is_positive = np.array(scores), np.array(labels, bool)
+    if is_positive.all() or not is_positive.any():
+        return math.nan
+    negatives, positives = np.sort(values[~is_positive]), values[is_positive]
+    beaten = np.searchsorted(negatives, positives) + np.searchsorted(negatives, positives, "right")
+    return float(beaten.mean() / 2 / len(negatives))
 
 
 class Crossover(NamedTuple):

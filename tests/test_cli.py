@@ -59,11 +59,11 @@ def test_convert_then_generate_from_a_flagfile(tmp_path, capsys):
 
 
 def test_benchmark(tmp_path, capsys):
-    flags = ["--workloads=explore-dual,best-of-35", "--size=tiny", "--repeats=1"]
+    flags = ["--workloads=stitch,best-of-35", "--size=tiny", "--repeats=1"]
     assert main(["benchmark", *flags, f"--json={tmp_path}/times.json"]) == 0
     assert "best-of-35" in capsys.readouterr().out
-    explore, best_of = json.loads((tmp_path / "times.json").read_text())["rows"]
-    assert (explore["tokens"], explore["cost"]["passes"]) == (4 * 512, 4 * 96)
+    stitch, best_of = json.loads((tmp_path / "times.json").read_text())["rows"]
+    assert (stitch["tokens"], stitch["cost"]["passes"]) == (4 * 512 + 12, 4 * 96 + 12)
     assert (best_of["tokens"], best_of["cost"]["positions"]) == (35 * 64, 1024 + 35 * 63)
 
 
@@ -87,6 +87,15 @@ def test_benchmark(tmp_path, capsys):
         ("compute-match --top_p=2", "top_p must be"),
         ("compute-match --data=absent.jsonl", "cannot read absent.jsonl"),
         ("compute-match --limit=1 --ar_model=small-dream", "needs an autoregressive one"),
+        ("stitch --models=small --task=gsm8k", "small-llada was not trained on gsm8k"),
+        ("stitch --models=small --backbone=llada1.5", "no small llada1.5"),
+        ("stitch --models=small --prm=small-qwen", "not a reward model"),
+        ("stitch --models=small --solver=small-prm", "is a reward model"),
+        ("stitch --models=small --length=50", "block_length 32 must divide length 50"),
+        ("stitch --models=small --backbone=dream --cache=dual", "needs --threshold"),
+        ("stitch --methods=best", "a method must be one of"),
+        ("grade --task=gsm8k --generations=absent.csv", "cannot read absent.csv"),
+        ("train --model=small-prm --out=x", "--start_from"),
         ("train --model=large --out=x", "model must be one of"),
         ("benchmark --workloads=slow", "a workload must be one of"),
     ],

@@ -57,7 +57,7 @@ GOOD = {
     "table.parquet": as_parquet(),
 }
 BAD = {
-    "empty.jsonl": ("", "no test problems"),
+    "empty.jsonl": ("", "holds no rows"),
     "torn.jsonl": (LINES[:-9], "line 2: expected one JSON object a line"),
     "wide.jsonl": (LINES.encode("utf-16"), "not UTF-8"),
     "cut.jsonl.gz": (gzip.compress(LINES.encode())[:-9], "cannot read"),

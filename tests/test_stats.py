@@ -43,6 +43,14 @@ def test_two_methods_that_agree_on_four_problems_may_still_differ():
     assert -low == high > 0.5
 
 
+def test_auc_counts_ties_as_half():
+    assert stats.auc([0.9, 0.5, 0.5, 0.1], [True, True, False, False]) == 3.5 / 4
+
+
+def test_weights_can_outvote_a_majority():
+    assert stats.majority("aab", "0", [0.2, 0.2, 0.5]) == "b"
+
+
 def test_a_vote_ignores_missing_answers_and_breaks_ties_by_the_seed():
     assert stats.majority([None, None, None, "a", "b", "b"], "0") == "b"
     assert stats.majority([None], "0") is None

@@ -38,13 +38,14 @@ LLADA_8B = ModelConfig(
 
 
 @dataclass(frozen=True)
-class Workload:
+class Call:
     config: ModelConfig
     prompt_length: int
-    sampler: Sampler
+    sampler: Sampler | None
+    """None scores `samples` traces with a reward model."""
     samples: int = 1
 
-    def shrunk(self) -> "Workload":
+    def shrunk(self) -> "Call":
         """The same work on a toy model, for a CPU."""
         toy = replace(
             self.config,
@@ -62,10 +63,20 @@ class Workload:
 
 _EXPLORE = replace(presets.stitching(length=512, block_length=32, temperature=0.8), fill=Quota(6))
 
-WORKLOADS = {
-    "explore-prefix": Workload(LLADA_8B, 160, _EXPLORE, samples=4),
-    "explore-dual": Workload(LLADA_8B, 160, replace(_EXPLORE, cache="dual"), samples=4),
-    "dream": Workload(DREAM_7B, 1024, presets.dream(length=64, steps=64, top_k=50)),
-    "greedy": Workload(QWEN_7B, 1024, Autoregressive(length=64)),
-    "best-of-35": Workload(QWEN_7B, 1024, Autoregressive(length=64, draw=Draw(1.2, 0.95)), 35),
+_PREFIX = Call(LLADA_8B, 160, _EXPLORE, samples=4)
+_DUAL = Call(LLADA_8B, 160, replace(_EXPLORE, cache="dual"), samples=4)
+_SCORE = Call(replace(QWEN_7B, scores_steps=True), 450, None, samples=4)
+_SOLVE = Call(QWEN_7B, 1500, Autoregressive(length=12))
+
+Workload = tuple[Call, ...]
+"""Calls made in turn, with all their models in memory."""
+
+WORKLOADS: dict[str, Workload] = {
+    "explore-prefix": (_PREFIX,),
+    "explore-dual": (_DUAL,),
+    "stitch": (_DUAL, _SCORE, _SOLVE),
+    "stitch-prefix": (_PREFIX, _SCORE, _SOLVE),
+    "greedy": (Call(QWEN_7B, 1024, Autoregressive(length=64)),),
+    "best-of-35": (Call(QWEN_7B, 1024, Autoregressive(length=64, draw=Draw(1.2, 0.95)), 35),),
+    "dream": (Call(DREAM_7B, 1024, presets.dream(length=64, steps=64, top_k=50)),),
 }

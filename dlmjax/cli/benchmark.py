@@ -12,7 +12,9 @@ from dlmjax.settings import DTYPE_HELP, setting
 @dataclass(frozen=True)
 class Options:
     workloads: tuple[str, ...] = setting(
-        (), "Any of explore-prefix, explore-dual, dream, greedy, best-of-35. Default: all."
+        (),
+        "Any of explore-prefix, explore-dual, stitch, stitch-prefix, greedy, best-of-35, dream. "
+        "Default: all.",
     )
     size: str | None = setting(
         None, "published or tiny. Default: published if JAX sees an accelerator, else tiny."
@@ -35,7 +37,9 @@ def run(options: Options) -> None:
     workloads = {}
     for name in options.workloads or WORKLOADS:
         require_choice("a workload", name, WORKLOADS)
-        workloads[name] = WORKLOADS[name].shrunk() if size == "tiny" else WORKLOADS[name]
+        workloads[name] = tuple(
+            call.shrunk() if size == "tiny" else call for call in WORKLOADS[name]
+        )
     dtype = devices.resolve_dtype(options.dtype)
 
     print(f"Random weights at {size} shapes, {dtype} on {devices.name()}.", flush=True)

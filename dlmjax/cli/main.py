@@ -1,6 +1,7 @@
 """The `dlmjax` command. The scripts in experiments/ and checkpoints_convert/ call it too."""
 
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 from types import ModuleType
@@ -10,7 +11,7 @@ from absl import flags
 from dlmjax.cli.options import define_flags, read_flags
 from dlmjax.errors import DlmjaxError, require, require_choice
 
-COMMANDS = ("compute-match", "generate", "convert", "benchmark", "train")
+COMMANDS = ("compute-match", "stitch", "generate", "convert", "grade", "benchmark", "train")
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 
 
@@ -41,6 +42,9 @@ def _run(name: str, arguments: list[str]) -> None:
         return
     _, *unread = values([name, *arguments])
     require(not unread, f"unexpected arguments {unread}; flags look like --name=value")
+    if "XLA_CLIENT_MEM_FRACTION" not in os.environ:
+        # JAX's own 75% of a 24 GB card leaves an 8B model almost no room to work in.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.9")
     command.run(read_flags(command.Options, values))
 
 

@@ -9,10 +9,10 @@ from dlmjax.settings import setting
 
 @dataclass(frozen=True)
 class Options:
-    model: str = setting(MISSING, "small-qwen or small-dream.")
+    model: str = setting(MISSING, "small-base, small-qwen, small-dream, small-llada or small-prm.")
     out: str = setting(MISSING, "The folder to create.")
     start_from: str | None = setting(
-        None, "The first weights. Default: random, or the bundled small-qwen for small-dream."
+        None, "A trained small-base, which small-qwen, small-dream and small-prm start from."
     )
     steps: int | None = setting(None, "Optimiser steps. Default: the recipe's.")
     seed: int = setting(0, "Seeds the weights, the examples and the batches.")
@@ -25,9 +25,14 @@ def run(options: Options) -> None:
     require_choice("model", options.model, RECIPES)
     require(0 <= options.seed < 2**31, f"seed must be from 0 to {2**31 - 1}, not {options.seed}")
     recipe = RECIPES[options.model]
+    require(
+        options.start_from or not recipe.start_from,
+        f"{options.model} starts from {recipe.start_from}: train that, and give it as --start_from",
+    )
     steps = recipe.steps if options.steps is None else options.steps
     require_count("steps", steps)
-    recipe = replace(recipe, steps=steps, start_from=options.start_from or recipe.start_from)
+    recipe = replace(recipe, steps=steps, start_from=options.start_from)
     accuracies = train(recipe, Path(options.out).expanduser(), options.seed)
     scores = ", ".join(f"{task} {accuracy:.1%}" for task, accuracy in accuracies.items())
-    print(f"Wrote {options.out}. Greedy accuracy on the validation problems: {scores}.")
+    measure = "Step AUC" if recipe.config.scores_steps else "Greedy accuracy"
+    print(f"Wrote {options.out}. {measure} on the validation problems: {scores}.")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Literal, Protocol, get_args
 
 from dlmjax.decoding.confidences import Confidence, ModelProbability
 from dlmjax.decoding.draws import Draw
@@ -12,6 +12,17 @@ from dlmjax.errors import require, require_choice, require_count, require_type
 from dlmjax.models.config import ModelConfig
 
 CacheKind = Literal["none", "prefix", "dual"]
+
+
+class Closer(Protocol):
+    """A frozen dataclass that finds an ending which no fixed string describes."""
+
+    @property
+    def last_characters(self) -> str:
+        """Those that such a text can end with."""
+
+    def __call__(self, text: str) -> int | None:
+        """How much of the text to keep, or None if it has not ended."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,7 @@ class Stop:
     """Whether the work ends there too. The text is the same either way."""
     in_leading_space: bool = True
     """Whether strings also count in the white space that a text begins with."""
+    closer: Closer | None = None
 
     def __post_init__(self) -> None:
         strings = (self.strings,) if isinstance(self.strings, str) else tuple(self.strings)

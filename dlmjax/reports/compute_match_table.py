@@ -6,6 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dlmjax.files import Json
+from dlmjax.reports import cells
 
 
 def render(summary: Json) -> Group:
@@ -24,10 +25,9 @@ def crossover_sentence(summary: Json) -> str:
 
 
 def _heading(summary: Json) -> list[str]:
-    problems = summary["rows"][0]["n"]
     roles = {"ar_model": "autoregressive", "diffusion_model": "diffusion"}
     return [
-        f"{summary['task']}: {problems} problems, {summary['dtype']} on {summary['device']}",
+        cells.heading(summary),
         *(
             f"{roles[role]}: {model['name']} ({model['prompt']} prompt)"
             for role, model in summary["models"].items()
@@ -67,22 +67,7 @@ def _has_lenient_verdicts(rows: list[Json]) -> bool:
 def _cells(row: Json) -> list[str]:
     mark = ">=" if row["lower_bound"] else "*" if row["samples_used"] < row["k"] else ""
     flag = "+" if row.get("memory_bound") else "!" if row.get("over_budget") else ""
-    deviation = "" if row["seed_deviation"] is None else f" ± {100 * row['seed_deviation']:.1f}"
-    difference = ""
-    if "difference" in row:
-        difference = f"{mark}{100 * row['difference']:+z.1f} {_interval(row['difference_ci'], '+')}"
-    return [
-        row["method"],
-        row.get("budget", ""),
-        f"{row['k']:,}{flag}",
-        f"{mark}{100 * row['accuracy']:.1f}{deviation}",
-        _interval(row["ci"]),
-        difference,
-    ]
-
-
-def _interval(bounds: list[float], sign: str = "") -> str:
-    return "[" + ", ".join(f"{100 * bound:{sign}z.1f}" for bound in bounds) + "]"
+    return [row["method"], row.get("budget", ""), f"{row['k']:,}{flag}", *cells.accuracy(row, mark)]
 
 
 def _remarks(summary: Json) -> list[str]:

@@ -26,7 +26,10 @@ class Endings:
     def __init__(
         self, config: ModelConfig, tokenizer: Tokenizer | None, end_ids: frozenset[int], stop: Stop
     ) -> None:
-        require(tokenizer or not stop.strings, "stop strings need a model with a tokenizer")
+        require(
+            tokenizer or not (stop.strings or stop.closer),
+            "stop strings need a model with a tokenizer",
+        )
         for id_ in stop.ids:
             require(id_ in range(config.vocab_size), f"the stop id {id_} is not in the vocabulary")
         self._tokenizer = tokenizer
@@ -51,7 +54,9 @@ class Endings:
 
     def _stops_in(self, text: str) -> list[int]:
         start = 0 if self._stop.in_leading_space else len(text) - len(text.lstrip())
-        return [at for string in self._stop.strings if (at := text.find(string, start)) >= 0]
+        found = [at for string in self._stop.strings if (at := text.find(string, start)) >= 0]
+        closed = self._stop.closer(text) if self._stop.closer else None
+        return found if closed is None else [*found, closed]
 
     def _roles(self, config: ModelConfig, stop: Stop) -> TokenRoles:
         ids = np.arange(config.vocab_size)
@@ -60,7 +65,8 @@ class Endings:
         may_stop = np.zeros_like(ends)
         if self._tokenizer:
             allowed &= ends | np.isin(ids, list(self._tokenizer.defined_ids))
-            if stop.strings and stop.early:
-                last_characters = "".join(string[-1] for string in stop.strings)
+            last_characters = "".join(string[-1] for string in stop.strings)
+            last_characters += stop.closer.last_characters if stop.closer else ""
+            if last_characters and stop.early:
                 may_stop = np.isin(ids, self._tokenizer.ids_that_may_write(last_characters))
         return TokenRoles(*map(jnp.asarray, (allowed, ends, ends & stop.early, may_stop)))

@@ -53,6 +53,12 @@ def autoregressive_cost(config: ModelConfig, prompt: int, tokens: int, bears_pro
     )
 
 
+def scoring_cost(config: ModelConfig, length: int, seconds: float) -> Cost:
+    """One causal pass. The papers' code counts it as no step."""
+    work = flops(config, positions=length, attended=_triangle(length), predicted=0)
+    return Cost(passes=min(length, 1), positions=length, flops=work, seconds=seconds)
+
+
 def diffusion_cost(
     config: ModelConfig, sampler: Diffusion, prompt: int, filled_at: np.ndarray, kept: int
 ) -> Cost:

@@ -2,15 +2,25 @@
 
 import random
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from dlmjax.errors import require
 from dlmjax.files import Json
 from dlmjax.tasks.arithmetic import read_expression
+from dlmjax.tasks.final_answers import Stated
 from dlmjax.tasks.problem import Grade, Problem
 
 _BOX = re.compile(r"\$*\\boxed\{(.*)\}\$*")
+_RUN = re.compile(r"[0-9+\-*/() ]+")
+_FRACTION = re.compile(r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}")
+_SIGNS = {
+    r"\\times|\\cdot|\u00d7": "*",
+    r"\\div|\u00f7": "/",
+    r"\u2212": "-",
+    r"\\left|\\right|\\[,;! ()\[\]]|\$": " ",
+}
 
 
 @dataclass(frozen=True)
@@ -39,11 +49,6 @@ class Countdown(Problem):
     def compact_prompt(self) -> str:
         return f"{self.target} from {' '.join(map(str, self.numbers))}:"
 
-    @property
-    def compact_trace_prompt(self) -> str:
-        """Asks a small model for one operation a line, then the boxed expression."""
-        return f"steps to {self.compact_prompt}"
-
     def grade(self, output: str) -> Grade:
         """Reads the first line. A box around it or `= result` after it fails only `strict`."""
         line = output.strip().partition("\n")[0].strip()
@@ -56,8 +61,34 @@ class Countdown(Problem):
         is_correct = uses_numbers and expression.value == self.target
         return Grade.of("".join(text.split()), is_correct, is_exact=text == line)
 
+    def grade_stated(self, places: Sequence[Stated]) -> Grade:
+        """Grades a worked solution: its box, or else its last expression. LaTeX signs count."""
+        for text, place in places:
+            plain = _without_latex(text)
+            if place == "box":
+                # The expression may stand on either side of an equation.
+                answer = max(plain.split("="), key=lambda side: len(re.findall("[0-9]+", side)))
+            else:
+                answer = next(filter(self._uses_enough, reversed(_RUN.findall(plain))), "")
+            if answer or place == "box":
+                grade = self.grade(" ".join(answer.split()))
+                return grade._replace(strict=grade.strict and place == "box" and answer == text)
+        return Grade("no_answer", None, False)
+
+    def _uses_enough(self, text: str) -> bool:
+        expression = read_expression(text)
+        return expression is not None and len(expression.numbers) >= len(self.numbers)
+
     def guess(self, generator: random.Random) -> str:
         """The numbers in random order, combined from left to right by random operations."""
         first, *rest = generator.sample(self.numbers, len(self.numbers))
         steps = (f"{generator.choice('+-*/')}{number}" for number in rest)
         return "(" * (len(rest) - 1) + str(first) + ")".join(steps)
+
+
+def _without_latex(text: str) -> str:
+    for pattern, sign in _SIGNS.items():
+        text = re.sub(pattern, sign, text)
+    for _ in range(3):  # Fractions within fractions, from the inside out.
+        text = _FRACTION.sub(r"((\1)/(\2))", text)
+    return text

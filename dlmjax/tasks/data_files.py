@@ -1,20 +1,55 @@
 """Reads the rows of a JSON-lines, CSV or Parquet file; the first two may be gzipped."""
 
+import ast
 import csv
 import gzip
 import io
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from dlmjax.errors import DlmjaxError, require
 from dlmjax.files import Json
 
+Item = TypeVar("Item")
+
 MAX_BYTES = 256 * 2**20
 
 
-def read_rows(path: Path) -> list[tuple[str, Json]]:
+def read_each(path: Path, read_row: Callable[[Json], Item]) -> list[Item]:
+    """What `read_row` makes of each row. Its errors get the row's place in front."""
+    items = []
+    for place, row in _read_rows(path):
+        try:
+            items.append(read_row(row))
+        except DlmjaxError as error:
+            raise DlmjaxError(f"{place}: {error}") from error
+    require(items, f"{path} holds no rows")
+    return items
+
+
+def cell(row: Json, column: str, *, strip: bool = True) -> str:
+    text = "" if row.get(column) is None else str(row[column])
+    require(text.strip(), f"`{column}` is missing or empty; the row has {list(row)}")
+    return text.strip() if strip else text
+
+
+def object_cell(row: Json, column: str) -> Json:
+    content = row.get(column)
+    if not isinstance(content, dict):
+        text = cell(row, column)
+        try:  # A CSV cell holds it as JSON or, from pandas, as a Python literal.
+            content = ast.literal_eval(text) if text.startswith("{'") else json.loads(text)
+        except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError) as error:
+            raise DlmjaxError(f"`{column}` is not valid JSON") from error
+    if not isinstance(content, dict):
+        raise DlmjaxError(f"`{column}` must be an object")
+    return content
+
+
+def _read_rows(path: Path) -> list[tuple[str, Json]]:
     """Each row, after a phrase that says where it is."""
     kind = Path(path.name.lower().removesuffix(".gz")).suffix
     readers = {".jsonl": _json_lines, ".json": _json_lines, ".csv": _csv, ".parquet": _parquet}

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Self
 
 from dlmjax.files import Json
 
-Verdict = Literal["correct", "wrong", "no_answer"]
+Verdict = Literal["correct", "wrong", "no_answer", "timeout"]
 
 BLANK_LINE = "\n\n"
 

@@ -12,6 +12,8 @@ _SPECIALS = [_END, _MASK, STEP_MARKER, _UNKNOWN]
 _IDS = {token: id_ for id_, token in enumerate([*map(chr, range(128)), *_SPECIALS])}
 
 END_ID, MASK_ID = _IDS[_END], _IDS[_MASK]
+# In training data a step's marker carries its label. The model reads both as the real marker.
+RIGHT_STEP_ID, WRONG_STEP_ID = _IDS[STEP_MARKER], len(_IDS)
 VOCAB_SIZE = 136  # Rounded up to a multiple of 8, for the GPU's matrix units.
 
 
@@ -25,4 +27,4 @@ def build_tokenizer() -> Tokenizer:
 
 def encode_padded(text: str, width: int) -> bytes:
     """What the tokenizer gives for ASCII text, filled with end tokens, but much quicker."""
-    return text.encode("ascii").ljust(width, bytes([END_ID]))
+    return text.encode("latin-1").ljust(width, bytes([END_ID]))

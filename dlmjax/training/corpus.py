@@ -67,13 +67,13 @@ def shard(
         if example.problem.content not in held_out
         and len(example.prompt) + len(example.completion) < width
     )
-    tokens, prompt_lengths = bytearray(), bytearray()
+    tokens, prompt_lengths = bytearray(), []
     for _, prompt, completion in islice(usable, count):
         tokens += encode_padded(prompt + completion, width)
         prompt_lengths.append(len(prompt))
     return Examples(
         np.frombuffer(tokens, np.uint8).reshape(count, width),
-        np.frombuffer(prompt_lengths, np.uint8),
+        np.array(prompt_lengths, np.int16),
     )
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dlmjax.protocols.stitching.prompts import COMPACT, fill
 from dlmjax.tasks.countdown import Countdown
 from dlmjax.tasks.mini_sudoku import MiniSudoku, format_grid, is_solved
 from dlmjax.tasks.problem import Problem
@@ -35,6 +36,12 @@ class Chain(NamedTuple):
     def problem(self) -> Countdown:
         return Countdown("", "", tuple(sorted(self.numbers, reverse=True)), self.values[-1])
 
+    def steps(self) -> list[str]:
+        """An operation each, then the boxed expression."""
+        parts = zip(self.values, self.symbols, self.numbers[1:], self.values[1:], strict=False)
+        lines = [f"{left}{symbol}{right}={value}" for left, symbol, right, value in parts]
+        return [*lines, f"\\boxed{{{_expression(self)}}}"]
+
 
 def countdown_answers(generator: np.random.Generator) -> Iterator[Example]:
     by_size = [_chains(generator, size, targets=range(100, 1000)) for size in (4, 5, 6)]
@@ -45,12 +52,16 @@ def countdown_answers(generator: np.random.Generator) -> Iterator[Example]:
         yield Example(problem, problem.compact_prompt, completion)
 
 
+def countdown4_chains(generator: np.random.Generator) -> Iterator[Chain]:
+    return _chains(generator, 4, targets=range(1, 101))
+
+
 def countdown_traces(generator: np.random.Generator) -> Iterator[Example]:
-    for each in _chains(generator, 4, targets=range(1, 101)):
-        steps = zip(each.values, each.symbols, each.numbers[1:], each.values[1:], strict=False)
-        lines = [f"{left}{symbol}{right}={value}\n" for left, symbol, right, value in steps]
-        problem, box = each.problem(), f"\\boxed{{{_expression(each)}}}"
-        yield Example(problem, problem.compact_trace_prompt, "".join(lines) + box)
+    for each in countdown4_chains(generator):
+        problem = each.problem()
+        yield Example(
+            problem, fill(COMPACT.explore, problem.compact_prompt), "\n".join(each.steps())
+        )
 
 
 def sudoku_answers(generator: np.random.Generator) -> Iterator[Example]:

@@ -6,7 +6,7 @@ import optax
 from jaxtyping import Array, Int
 
 from dlmjax.models.transformer import Transformer
-from dlmjax.training.alphabet import END_ID, MASK_ID
+from dlmjax.training.alphabet import END_ID, MASK_ID, RIGHT_STEP_ID, WRONG_STEP_ID
 from dlmjax.training.recipes import CANVAS
 
 Tokens = Int[Array, "width"]
@@ -17,6 +17,13 @@ def example_loss(
 ) -> tuple[Array, Array]:
     tokens, prompt_length = tokens.astype(jnp.int32), prompt_length.astype(jnp.int32)
     positions = jnp.arange(len(tokens))
+    if model.config.scores_steps:
+        is_right = tokens == RIGHT_STEP_ID
+        scored = is_right | (tokens == WRONG_STEP_ID)
+        logits, _ = model.full_pass(
+            jnp.where(scored, RIGHT_STEP_ID, tokens), jnp.array(len(tokens))
+        )
+        return _summed(logits, is_right.astype(jnp.int32), scored)
     if model.config.causal:
         # The completion and its first end token.
         length = jnp.argmax(tokens == END_ID) + 1
@@ -32,5 +39,9 @@ def example_loss(
     logits, _ = model.full_pass(inputs, length)
     if model.config.causal or model.config.shifted:
         logits, tokens, scored = logits[:-1], tokens[1:], scored[1:]
-    losses = optax.softmax_cross_entropy_with_integer_labels(logits, tokens)
+    return _summed(logits, tokens, scored)
+
+
+def _summed(logits: Array, labels: Tokens, scored: Array) -> tuple[Array, Array]:
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
     return losses.sum(where=scored), scored.sum()

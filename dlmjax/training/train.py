@@ -1,6 +1,5 @@
 """Trains a small model, saves it in the hub's layout and scores it on the validation problems."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,25 +10,23 @@ import optax
 
 from dlmjax.checkpoints.checkpoint import TASKS_KEY
 from dlmjax.checkpoints.export import export
-from dlmjax.decoding import presets
 from dlmjax.errors import require
 from dlmjax.files import require_vacant
 from dlmjax.models.weights import Weights, assemble, random_weights
 from dlmjax.progress import say, track
 from dlmjax.runtime import devices
-from dlmjax.runtime.model import Model, load
-from dlmjax.tasks.countdown import Countdown
-from dlmjax.tasks.problem import Problem
+from dlmjax.runtime.model import load
 from dlmjax.training import alphabet
 from dlmjax.training.corpus import Examples, build_corpus
 from dlmjax.training.losses import example_loss
-from dlmjax.training.recipes import CANVAS, Recipe
+from dlmjax.training.recipes import Recipe
+from dlmjax.training.validation import validate
 
 _REPORTS = 10
 
 
 def train(recipe: Recipe, out: Path, seed: int = 0) -> dict[str, float]:
-    """Returns each task's greedy accuracy on its validation split."""
+    """Returns each task's score on its validation split."""
     require_vacant(out)
     weights = _initial_weights(recipe, seed)
     corpus, validation = build_corpus(recipe.streams, recipe.steps, seed)
@@ -42,12 +39,12 @@ def train(recipe: Recipe, out: Path, seed: int = 0) -> dict[str, float]:
         alphabet.build_tokenizer(),
         {
             "eos_token_id": alphabet.END_ID,
-            TASKS_KEY: list(validation),
+            TASKS_KEY: list(recipe.tasks),
             "dlmjax_training": {"steps": recipe.steps, "seed": seed, "device": devices.name()},
         },
     )
     model = load(out)
-    return {task: accuracy(model, task, problems) for task, problems in validation.items()}
+    return {task: validate(model, task, validation[task]) for task in recipe.tasks}
 
 
 def optimise(recipe: Recipe, weights: Weights, corpus: list[Examples], seed: int) -> Weights:
@@ -113,27 +110,13 @@ def _batch_loss(
 
 
 def _initial_weights(recipe: Recipe, seed: int) -> Weights:
+    weights = random_weights(recipe.config, seed, jnp.float32)
     if recipe.start_from is None:
-        return random_weights(recipe.config, seed, jnp.float32)
-    parent = load(recipe.start_from, dtype="float32")
+        return weights
+    parent = load(recipe.start_from, dtype="float32").weights
+    body = {name: weight.shape for name, weight in weights.items() if not name.startswith("head.")}
     require(
-        replace(parent.config, mask_id=recipe.config.mask_id, shifted=recipe.config.shifted)
-        == recipe.config,
+        body == {name: w.shape for name, w in parent.items() if not name.startswith("head.")},
         f"cannot start from {recipe.start_from}: its shape is not this model's",
     )
-    return parent.weights
-
-
-def accuracy(model: Model, task: str, problems: list[Problem]) -> float:
-    sampler = presets.greedy(model.config, CANVAS)
-    prompts = [
-        problem.compact_trace_prompt
-        if isinstance(problem, Countdown) and task == "countdown4"
-        else problem.compact_prompt
-        for problem in problems
-    ]
-    texts = (str(generation.text) for [generation] in model.generate(prompts, sampler))
-    # A trace gives its answer last.
-    answers = (text[max(text.rfind("\\boxed"), 0) :] for text in texts)
-    grades = (problem.grade(answer) for problem, answer in zip(problems, answers, strict=True))
-    return sum(grade.verdict == "correct" for grade in grades) / len(problems)
+    return {name: parent.get(name, weight) for name, weight in weights.items()}

@@ -1,20 +1,16 @@
 """Resolves settings into problems, prompts and samplers, refusing bad input before weights load."""
 
-import hashlib
-import json
-import platform
-from dataclasses import asdict, dataclass, fields, replace
-from importlib import metadata
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-import dlmjax
 from dlmjax.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from dlmjax.decoding import presets
 from dlmjax.decoding.samplers import Autoregressive, Sampler, Stop
 from dlmjax.errors import DlmjaxError, require
 from dlmjax.files import Json
+from dlmjax.protocols import setup
 from dlmjax.runtime import devices
 from dlmjax.runtime.model import checked_ids
 from dlmjax.settings import MODEL_SETS, ComputeMatch
@@ -42,22 +38,11 @@ class Contender:
     """By split."""
 
     def describe(self) -> Json:
-        checkpoint = self.checkpoint
-        return {
-            "name": checkpoint.name,
-            "revision": checkpoint.revision,
-            "fingerprint": checkpoint.fingerprint,
-            "prompt": self.prompt_format,
-        }
+        return setup.describe(self.checkpoint) | {"prompt": self.prompt_format}
 
     def identity(self) -> Json:
-        checkpoint = self.checkpoint
         prompts = [[ids.tolist() for ids in split] for split in self.prompts.values()]
-        return {
-            "weights": checkpoint.fingerprint,
-            "config": _digest([asdict(checkpoint.config), sorted(checkpoint.end_ids)]),
-            "prompts": _digest(prompts),
-        }
+        return setup.model_identity(self.checkpoint) | {"prompts": setup.digest(prompts)}
 
 
 @dataclass(frozen=True)
@@ -80,44 +65,18 @@ class Plan:
             **{
                 name: value for name, value in asdict(self.settings).items() if name not in left_out
             },
-            "data": _digest([asdict(problem) for problem in self.problems]),
+            "data": setup.digest([asdict(problem) for problem in self.problems]),
             **{role: contender.identity() for role, contender in self.contenders.items()},
             # Timings from two kinds of device cannot be compared.
             "device": devices.name(),
         }
 
-    def details(self) -> Json:
-        versions = {name: metadata.version(name) for name in ("jax", "flax", "tokenizers")}
-        return {
-            "settings": asdict(self.settings),
-            "default_sources": {
-                field.name: field.metadata["source"]
-                for field in fields(self.settings)
-                if field.metadata["source"]
-            },
-            "models": {role: contender.describe() for role, contender in self.contenders.items()},
-            "device": devices.name(),
-            "versions": {"dlmjax": dlmjax.__version__, "python": platform.python_version()}
-            | versions,
-        }
-
-    def folder(self) -> Path:
-        if self.settings.out:
-            return Path(self.settings.out).expanduser()
-        return Path("runs", f"compute_match-{self.settings.task}-{_digest(self.identity())[:8]}")
-
-
-def choose_models(requested: str | None) -> tuple[str, str]:
-    """The set of models, and why."""
-    if requested:
-        return requested, "as asked"
-    if devices.has_accelerator():
-        return "paper", f"since JAX sees an accelerator ({devices.name()})"
-    return "small", "since JAX sees no accelerator"
+    def models(self) -> dict[str, Json]:
+        return {role: contender.describe() for role, contender in self.contenders.items()}
 
 
 def make_plan(settings: ComputeMatch) -> Plan:
-    models, _ = choose_models(settings.models)
+    models, _ = setup.choose_models(settings.models)
     names, pool = MODEL_SETS[models], settings.max_k or _DEFAULT_POOLS[models]
     limit = settings.limit or (_SMALL_LIMIT if models == "small" and not settings.data else None)
     timed = _DEFAULT_TIMED[models]
@@ -185,7 +144,3 @@ def _contender(
     prompts = {split: list(map(ids, splits[split])) for split in ("test", "calibration")}
     prompt_format = "compact zero-shot" if known_tasks else f"{len(shots)}-shot"
     return Contender(checkpoint, greedy, sampled, prompt_format, prompts)
-
-
-def _digest(content: object) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,7 +1,5 @@
 """Turns a run's records into the content of `summary.json`."""
 
-import numpy as np
-
 from dlmjax import stats
 from dlmjax.files import Json
 from dlmjax.protocols.compute_match.answers import Answers
@@ -33,10 +31,10 @@ def summarise(plan: Plan, run: Run, calibration: Calibration, batched: Budget) -
         "batched": batched,
         "flops": affordable(diffusion.flops(1) - sampled.prompt_flops, sampled.sample_flops),
     }
-    baseline = diffusion.best_of(1)[0, 0]
+    baseline = diffusion.best_of(1)[0]
 
     def row(method: str, answers: Answers, k: int = 1, **labels: object) -> Json:
-        scores = answers.vote(k) if method == "ar_vote" else answers.best_of(k)
+        solved, strict = answers.vote(k) if method == "ar_vote" else answers.best_of(k)
         return {
             "method": method,
             **labels,
@@ -44,7 +42,8 @@ def summarise(plan: Plan, run: Run, calibration: Calibration, batched: Budget) -
             "samples_used": min(k, answers.pool),
             # Best-of-k can only rise with k; a vote can go either way.
             "lower_bound": k > answers.pool and method != "ar_vote",
-            **_scores(scores, None if method == "diffusion" else baseline),
+            **stats.accuracy_figures(solved, None if method == "diffusion" else baseline),
+            "strict_accuracy": float(strict.mean(axis=0).mean()),
             "no_answer": answers.no_answer,
             "cut_off": answers.cut_off,
             "flops": answers.flops(k),
@@ -62,7 +61,7 @@ def summarise(plan: Plan, run: Run, calibration: Calibration, batched: Budget) -
         "format": FORMAT,
         "experiment": "compute_match",
         "task": settings.task,
-        "models": {role: contender.describe() for role, contender in plan.contenders.items()},
+        "models": plan.models(),
         "device": devices.name(),
         "dtype": settings.dtype,
         "seeds": list(settings.seeds),
@@ -77,22 +76,6 @@ def summarise(plan: Plan, run: Run, calibration: Calibration, batched: Budget) -
         | {"batched": calibration.seconds("batch", k=batched.k)},
         "notes": notes(plan, run, calibration),
     }
-
-
-def _scores(scores: np.ndarray, baseline: np.ndarray | None) -> Json:
-    by_verdict, strict = scores
-    by_problem = by_verdict.mean(axis=0)
-    figures = {
-        "n": len(by_problem),
-        "accuracy": float(by_problem.mean()),
-        "ci": stats.interval(by_problem).tolist(),
-        "seed_deviation": float(by_verdict.mean(axis=1).std()) if len(by_verdict) > 1 else None,
-        "strict_accuracy": float(strict.mean(axis=0).mean()),
-    }
-    if baseline is not None:
-        figures["difference"] = float(np.mean(by_problem - baseline))
-        figures["difference_ci"] = stats.interval(by_problem - baseline, least=-1).tolist()
-    return figures
 
 
 def _curve(answers: Answers) -> Json:

@@ -1,0 +1,1 @@
+"""Reward-guided stitching: explore, split, score, stitch, solve, grade."""

@@ -1,0 +1,46 @@
+"""Cuts a trace into sentences and list items, which join back to it exactly."""
+
+import re
+
+_TAG = re.compile(r"</?(?:reasoning|answer)>")
+_SHORT_SPAN = r"(?:(?!\n\n).){0,1000}?"
+# Matched and passed over, so that nothing in them ends a step.
+_WHOLE = "|".join(
+    [
+        rf"\\\[{_SHORT_SPAN}\\\]",
+        rf"\\\({_SHORT_SPAN}\\\)",
+        rf"\$\${_SHORT_SPAN}\$\$",
+        rf"\\begin\{{(?P<environment>[a-z*]+)\}}{_SHORT_SPAN}\\end\{{(?P=environment)\}}",
+        r"\$(?![\s\d])[^$\n]{1,300}\$",  # A digit after the sign makes it money.
+        r"\b(?:Mrs?|Ms|Dr|Prof|St|Jr|Sr|vs|approx|e\.g|i\.e)\.",
+        r"^[ \t]{0,20}(?:Step )?\d{1,3}\.(?=[ \t])",
+        r"[\d)]!",
+    ]
+)
+_BREAK = r"(?P<end>[.!?][\"')*]{0,3}[ \t]+(?=[^\sa-z])|\n\s*)"
+_SCANNER = re.compile(f"{_WHOLE}|{_BREAK}", re.DOTALL | re.MULTILINE)
+_LEADS_IN = re.compile(r":[*\s]*$")
+_LIST_ITEM = re.compile(r"\s*(?:\d+[.)]|[-*])\s")
+
+
+def split_steps(trace: str) -> list[str]:
+    """A lead-in keeps its formula, and tags and blanks go with a neighbour. No content, no step."""
+    ends = [match.end() for match in _SCANNER.finditer(trace) if match["end"]]
+    steps: list[list[str]] = []
+    leading: list[str] = []
+    is_open = False
+    for start, end in zip([0, *ends], [*ends, len(trace)], strict=True):
+        piece = trace[start:end]
+        if not any(map(str.isalnum, _TAG.sub("", piece))):
+            (steps[-1] if steps else leading).append(piece)
+            continue
+        if not is_open or _LIST_ITEM.match(piece):
+            steps.append([] if steps else leading)
+        steps[-1].append(piece)
+        is_open = bool(_LEADS_IN.search(piece[-80:]))
+    return ["".join(pieces) for pieces in steps]
+
+
+def plain_steps(trace: str) -> list[str]:
+    """The steps as the reward model and the solver see them: one line each, without our tags."""
+    return [" ".join(_TAG.sub(" ", step).split()) for step in split_steps(trace)]

@@ -1,0 +1,151 @@
+"""The stages that run a model. Each reads records and adds those that its file lacks."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+
+from dlmjax.files import Json
+from dlmjax.progress import track
+from dlmjax.protocols import sampling
+from dlmjax.protocols.sampling import key_of, label
+from dlmjax.protocols.stitching import pipeline
+from dlmjax.protocols.stitching.plan import Plan
+from dlmjax.protocols.stitching.roles import OTHER_DRAW, Explorer, RewardModel, Solver
+from dlmjax.protocols.stitching.selection import Confident, Selector, Trace, as_trace, selectors
+from dlmjax.protocols.stitching.splitting import plain_steps
+from dlmjax.runs.folder import Run
+from dlmjax.runtime.ledger import Cost
+from dlmjax.runtime.model import Request
+from dlmjax.tasks.final_answers import before_end
+
+_TRACES_AT_ONCE = 512
+
+Pools = dict[tuple[int, int], list[Trace]]
+"""The scored traces of each problem and seed."""
+
+
+def explore(plan: Plan, run: Run) -> None:
+    settings, explorer = plan.settings, plan.explorer
+    if explorer is None:
+        stage = run.stage("explore")
+        done = set(map(key_of, stage))
+        stage.append(
+            label(problem, seed, sample) | {"text": before_end(traces[sample])}
+            for problem, traces in enumerate(plan.given or ())
+            for seed, sample in sampling.pool(settings.seeds, len(traces))
+            if (problem, seed, sample) not in done
+        )
+        return
+    prompts = list(map(explorer.prompter.explore, plan.questions))
+    draws = sampling.pool(settings.seeds, settings.samples)
+    sampling.generate(
+        run, "explore", draws, explorer.model, prompts, explorer.sampler, settings.batch_size
+    )
+
+
+def score(plan: Plan, run: Run, prm: RewardModel) -> None:
+    stage = run.stage("score")
+    done = set(map(key_of, stage))
+    traces = {
+        key_of(r): plain_steps(r["text"]) for r in run.stage("explore") if key_of(r) not in done
+    }
+    # Batches of like length waste the least on padding.
+    keys = sorted(traces, key=lambda key: (sum(map(len, traces[key])), key))
+    for start in track(range(0, len(keys), _TRACES_AT_ONCE), "score"):
+        batch = keys[start : start + _TRACES_AT_ONCE]
+        results = prm.score([(plan.questions[key[0]], traces[key]) for key in batch])
+        stage.append(
+            label(*key) | {"steps": traces[key], "scores": scores, "cost": vars(cost)}
+            for key, (scores, cost) in zip(batch, results, strict=True)
+        )
+
+
+def read_pools(run: Run) -> Pools:
+    pools = defaultdict(list)
+    for record in sorted(run.stage("score"), key=key_of):
+        trace = as_trace(record["sample"], record["steps"], record["scores"])
+        pools[record["problem"], record["seed"]].append(trace)
+    return pools
+
+
+def solve(plan: Plan, run: Run, solver: Solver) -> None:
+    settings, pools = plan.settings, read_pools(run)
+    for method, selector in selectors(settings.delta).items():
+        if method in settings.methods:
+            _solve(plan, run, solver, method, pools, selector)
+    if "no_evidence" in settings.methods:
+        empty: Pools = {(problem, 0): [] for problem in range(len(plan.questions))}
+        _solve(plan, run, solver, "no_evidence", empty, Confident())
+    if "solver_alone" in settings.methods:
+        _reason_alone(plan, run, solver)
+
+
+def time_answers(
+    plan: Plan, run: Run, explorer: Explorer, prm: RewardModel, solver: Solver
+) -> None:
+    """Times `stitch` one problem at a time, with all three models in memory."""
+    stage, settings = run.stage("latency"), plan.settings
+    roles = explorer, prm, solver
+
+    def programs() -> int:
+        return sum(len(role.model().programs) for role in roles)
+
+    for problem, _ in track(
+        sampling.missing(stage, len(plan.questions), sampling.SINGLE), "latency"
+    ):
+        question, known = plan.questions[problem], None
+        while known != programs():  # A call that had to compile is repeated.
+            known, started = programs(), time.perf_counter()
+            selector = Confident(settings.delta)
+            result = pipeline.answer(question, *roles, selector, settings, keeps_models=True)
+            seconds = time.perf_counter() - started
+        stage.append([label(problem, 0, 0) | {"seconds": seconds, "text": result.text}])
+
+
+def _solve(
+    plan: Plan, run: Run, solver: Solver, method: str, pools: Pools, selector: Selector
+) -> None:
+    stage = run.stage(method)
+    done = {key_of(record)[:2] for record in stage}
+    records, requests = [], []
+    for problem, seed in sorted(pools.keys() - done):
+        evidence, prompt = solver.brief(plan.questions[problem], pools[problem, seed], selector)
+        record = label(problem, seed, 0) | {
+            "evidence": [step[:2] for step in evidence.kept],
+            "dropped": [step[:2] for step in evidence.dropped],
+        }
+        if prompt is None:
+            stage.append([record | {"text": "", "finish": "length", "cost": vars(Cost())}])
+        else:
+            records.append(record)
+            requests.append(Request(prompt, sampling.SINGLE))
+    if not requests:
+        return
+    finished = solver.model().stream(requests, solver.sampler, batch_size=plan.settings.batch_size)
+    for index, [solution] in track(finished, method, len(requests)):
+        text = {"text": solver.opening + str(solution.text)}
+        stage.append([records[index] | sampling.record_of(solution, solver.sampler) | text])
+
+
+def _reason_alone(plan: Plan, run: Run, solver: Solver) -> None:
+    settings = plan.settings
+    prompts = list(map(solver.prompter.alone, plan.questions))
+    sampler = solver.alone_sampler(max(map(len, prompts)))
+    sampling.generate(
+        run, "solver_alone", sampling.SINGLE, solver.model, prompts, sampler, settings.batch_size
+    )
+    if "solver_vote" in settings.methods:
+        stitching = sum(_flops(run.stage(name)) for name in ("explore", "score", "stitch"))
+        samples = stitching // (len(settings.seeds) * _flops(run.stage("solver_alone")))
+        draws, sampled = (
+            sampling.pool(settings.seeds, max(1, samples)),
+            replace(sampler, draw=OTHER_DRAW),
+        )
+        sampling.generate(
+            run, "solver_vote", draws, solver.model, prompts, sampled, settings.batch_size
+        )
+
+
+def _flops(records: Iterable[Json]) -> int:
+    return sum(record["cost"]["flops"] for record in records if "cost" in record)

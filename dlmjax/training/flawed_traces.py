@@ -1,0 +1,95 @@
+"""Examples for the reward model and the solver, from right traces and imitations of wrong ones."""
+
+import random
+from collections.abc import Iterator
+
+import numpy as np
+
+from dlmjax.protocols.stitching.prompts import COMPACT, fill
+from dlmjax.protocols.stitching.selection import Step, selectors, write_evidence
+from dlmjax.tasks.countdown_steps import check_steps
+from dlmjax.training.alphabet import RIGHT_STEP_ID, WRONG_STEP_ID
+from dlmjax.training.examples import Chain, Example, countdown4_chains
+
+_ROLLOUTS = 4
+_MISJUDGED = 0.05
+
+
+def labelled_traces(generator: np.random.Generator) -> Iterator[Example]:
+    chance = random.Random(int(generator.integers(2**62)))
+    for chain in countdown4_chains(generator):
+        problem = chain.problem()
+        steps = chain.steps() if chance.random() < 0.4 else _flawed_steps(chain, chance)
+        marked = (
+            step + chr(RIGHT_STEP_ID if is_right else WRONG_STEP_ID)
+            for step, is_right in zip(steps, check_steps(problem, steps), strict=True)
+        )
+        yield Example(problem, fill(COMPACT.score, problem.compact_prompt), "".join(marked))
+
+
+def answers_from_evidence(generator: np.random.Generator) -> Iterator[Example]:
+    chance = random.Random(int(generator.integers(2**62)))
+    choices = [*selectors(0.9).values(), selectors(0.9)["stitch"]]
+    for chain in countdown4_chains(generator):
+        skill = chance.uniform(0.1, 0.8)
+        pool = [_scored_trace(n, chain, chance.random() < skill, chance) for n in range(_ROLLOUTS)]
+        yield _solved(chain, write_evidence(chance.choice(choices)(pool)))
+
+
+def answers_without_evidence(generator: np.random.Generator) -> Iterator[Example]:
+    return (_solved(chain, "") for chain in countdown4_chains(generator))
+
+
+def _solved(chain: Chain, evidence: str) -> Example:
+    problem = chain.problem()
+    prompt = fill(COMPACT.solve, problem.compact_prompt, evidence) + COMPACT.solve_opening
+    return Example(problem, prompt, chain.steps()[-1].removeprefix(COMPACT.solve_opening))
+
+
+def _scored_trace(number: int, chain: Chain, is_right: bool, chance: random.Random) -> list[Step]:
+    steps = chain.steps() if is_right else _flawed_steps(chain, chance)
+    scored = []
+    for index, label in enumerate(check_steps(chain.problem(), steps)):
+        doubt = chance.random() if chance.random() < _MISJUDGED else chance.betavariate(0.2, 5)
+        scored.append(Step(number, index, steps[index], 1 - doubt if label else doubt))
+    return scored
+
+
+def _flawed_steps(chain: Chain, chance: random.Random) -> list[str]:
+    """A slip in the right trace, or a near miss that mostly fakes a result to hit the target."""
+    if chance.random() < 0.3:
+        steps = chain.steps()
+        for _ in range(chance.randint(1, 2)):
+            index = chance.randrange(len(steps))
+            steps[index] = _slip(steps[index], chance)
+        return steps
+    target = chain.values[-1]
+    attempts = [_random_chain(chain, chance) for _ in range(chance.randint(1, 12))]
+    near = min(attempts, key=lambda attempt: abs(attempt.values[-1] - target))
+    values, numbers = list(near.values), list(near.numbers)
+    miss, fault = target - values[-1], chance.randint(1, 3)
+    if chance.random() < 0.85:
+        values[fault:] = [value + miss for value in values[fault:]]
+        if chance.random() < 0.25 and near.symbols[fault - 1] in "+-":  # Or an operand, instead.
+            numbers[fault] = abs(values[fault] - values[fault - 1])
+    return Chain(numbers, near.symbols, values).steps()
+
+
+def _random_chain(chain: Chain, chance: random.Random) -> Chain:
+    numbers = chance.sample(chain.numbers, len(chain.numbers))
+    symbols, values = [], numbers[:1]
+    for number in numbers[1:]:
+        value = values[-1]
+        [symbol] = chance.choices("+-*/", (4, 5, 1, 4 if value % number == 0 else 0.3))
+        results = {"+": value + number, "-": value - number, "*": value * number}
+        symbols.append(symbol)
+        values.append(results.get(symbol, value // number))
+    return Chain(numbers, symbols, values)
+
+
+def _slip(step: str, chance: random.Random) -> str:
+    """Changes, drops or adds a character, mostly for one of its own kind."""
+    at = chance.randrange(len(step))
+    is_digit = step[at].isdigit() == (chance.random() < 0.8)
+    other = chance.choice("0123456789" if is_digit else "+++---**//=()}")
+    return step[:at] + chance.choice([other, other, other, "", step[at] + other]) + step[at + 1 :]

@@ -1,0 +1,47 @@
+"""Scores a small model on problems that training held out."""
+
+from collections.abc import Sequence
+
+from dlmjax import stats
+from dlmjax.decoding import presets
+from dlmjax.protocols.stitching.prompts import COMPACT, fill
+from dlmjax.protocols.stitching.splitting import plain_steps
+from dlmjax.runtime.model import Model, load
+from dlmjax.tasks.countdown import Countdown
+from dlmjax.tasks.countdown_steps import check_steps
+from dlmjax.tasks.final_answers import stated_answers
+from dlmjax.tasks.problem import Problem
+from dlmjax.training.recipes import CANVAS
+
+
+def validate(model: Model, task: str, problems: Sequence[Problem]) -> float:
+    """Greedy accuracy, or for a reward model the AUC on the steps of small-llada's rollouts."""
+    sampler = presets.greedy(model.config, CANVAS)
+    if task != "countdown4":
+        results = model.generate([problem.compact_prompt for problem in problems], sampler)
+        grades = [p.grade(str(g.text)) for p, [g] in zip(problems, results, strict=True)]
+    else:
+        puzzles = [problem for problem in problems if isinstance(problem, Countdown)]
+        if model.config.scores_steps:
+            return step_auc(model, load("small-llada"), puzzles)
+        results = model.generate(
+            [fill(COMPACT.explore, p.compact_prompt) for p in puzzles], sampler
+        )
+        stated = (stated_answers(str(generation.text)) for [generation] in results)
+        grades = [
+            puzzle.grade_stated(places) for puzzle, places in zip(puzzles, stated, strict=True)
+        ]
+    return sum(grade.verdict == "correct" for grade in grades) / len(grades)
+
+
+def step_auc(reward_model: Model, explorer: Model, problems: Sequence[Countdown]) -> float:
+    """The chance that a right step of a real rollout outscores a wrong one."""
+    sampler = presets.stitching(length=CANVAS, threshold=0.9, temperature=0.7)
+    prompts = [fill(COMPACT.explore, problem.compact_prompt) for problem in problems]
+    traces, labels = [], []
+    for problem, [rollout] in zip(problems, explorer.generate(prompts, sampler), strict=True):
+        steps = plain_steps(str(rollout.text))
+        traces.append((fill(COMPACT.score, problem.compact_prompt), steps))
+        labels += check_steps(problem, steps)
+    scores = [score for trace in reward_model.score_all(traces) for score in trace or ()]
+    return stats.auc(scores, labels)

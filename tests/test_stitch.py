@@ -1,0 +1,171 @@
+"""The stitching experiment, end to end on the small models."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import dlmjax
+from dlmjax import DlmjaxError, Model
+from dlmjax.cli.main import main
+from dlmjax.protocols.stitching import roles
+from dlmjax.protocols.stitching.experiment import run_stitching
+from dlmjax.protocols.stitching.prompts import Wording, fill
+from dlmjax.protocols.stitching.selection import Confident, as_trace
+from dlmjax.runs.folder import Stage
+from dlmjax.settings import STITCH_METHODS, Stitch
+from dlmjax.tasks.questions import Question
+from tests.support import SMOLLM, reference
+
+pytestmark = pytest.mark.xdist_group("stitch")
+
+SETTINGS = Stitch(models="small", limit=5, samples=2, seeds=(1, 2), cache="none")
+QUESTION = "16 from 31 8 5 2:"
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    return run_stitching(replace(SETTINGS, out=str(tmp_path_factory.mktemp("stitch"))))
+
+
+def records(folder, stage):
+    return sorted(
+        Stage(folder / f"{stage}.jsonl"), key=lambda r: (r["seed"], r["problem"], r["sample"])
+    )
+
+
+def rows_of(summary):
+    return {row["method"]: row for row in summary["rows"]}
+
+
+def test_every_row_follows_from_the_records(finished):
+    folder, summary = finished
+    rows = rows_of(summary)
+    assert list(rows) == list(STITCH_METHODS[:-1])
+    grades = [grade for grade in records(folder, "grades") if grade["stage"] == "explore"]
+    correct = np.reshape([grade["verdict"] == "correct" for grade in grades], (10, 2))
+    assert rows["single"]["accuracy"] == pytest.approx(correct.mean())
+    assert rows["oracle"]["accuracy"] == pytest.approx(correct.any(axis=1).mean())
+    assert rows["stitch"]["accuracy"] > 0.5
+
+    steps = np.reshape([record["cost"]["steps"] for record in records(folder, "explore")], (10, 2))
+    tokens = np.mean([len(record["ids"]) for record in records(folder, "stitch")])
+    assert rows["stitch"]["steps"] == pytest.approx(steps.max(axis=1).mean() + tokens)
+    assert rows["stitch"]["passes"] == pytest.approx(steps.sum(axis=1).mean() + 2 + tokens)
+    assert rows["stitch"]["solver_tokens"] == pytest.approx(tokens)
+    assert all(record["text"].endswith("}") for record in records(folder, "stitch"))
+    for row in rows.values():
+        shares = (row[key] for key in ("accuracy", "wrong", "no_answer", "cut_off", "timeout"))
+        assert sum(shares) == pytest.approx(1)
+        assert row.get("difference", 0) == pytest.approx(
+            row["accuracy"] - rows["stitch"]["accuracy"]
+        )
+
+
+def test_the_command_summarises_a_finished_run_without_weights(
+    finished, tmp_path, monkeypatch, capsys
+):
+    folder = shutil.copytree(finished[0], tmp_path / "run")
+    monkeypatch.delattr(Model, "from_checkpoint")
+    flags = "--models=small --limit=5 --samples=2 --seeds=1,2 --cache=none"
+    assert main(["stitch", *flags.split(), f"--out={folder}"]) == 0
+    assert "backbone: small-llada" in capsys.readouterr().out
+    assert json.loads((folder / "summary.json").read_text()) == finished[1]
+
+
+def test_from_run_redoes_only_what_changed_with_one_model_at_a_time(
+    finished, tmp_path, monkeypatch
+):
+    loaded, load = [], Model.from_checkpoint
+    monkeypatch.setattr(Model, "from_checkpoint", lambda c, d: loaded.append(c.name) or load(c, d))
+    changed = replace(SETTINGS, delta=0.0, from_run=str(finished[0]), out=str(tmp_path))
+    run_stitching(replace(changed, methods=("best_cot", "stitch")))
+    assert loaded == ["small-qwen"]
+    assert records(tmp_path, "best_cot") == records(finished[0], "best_cot")
+    steps = sum(len(record["steps"]) for record in records(tmp_path, "score"))
+    assert sum(len(record["evidence"]) for record in records(tmp_path, "stitch")) == steps
+
+
+def test_an_autoregressive_backbone_with_latency_and_the_solvers_vote(tmp_path):
+    settings = Stitch(models="small", backbone="qwen", limit=1, latency=True, out=str(tmp_path))
+    _, summary = run_stitching(replace(settings, methods=("solver_vote",)))
+    rows = rows_of(summary)
+    assert summary["median_latency"] > 0
+    assert records(tmp_path, "latency")[0]["text"] == records(tmp_path, "stitch")[0]["text"]
+    assert (
+        len(records(tmp_path, "solver_vote"))
+        == rows["stitch"]["flops"] // rows["solver_alone"]["flops"]
+    )
+
+
+def test_votes_on_traces_made_elsewhere_join_equal_answers(tmp_path):
+    answers = {"0.5": ["2", r"\frac{1}{2}", "0.50", "3"], "3": ["3", "1,000", "1000"], "9": ["8"]}
+    rows = [
+        {"question": f"Find {gold}.", "gold": gold, "generation": f"\\boxed{{{answer}}}"}
+        for gold, group in answers.items()
+        for answer in group
+    ]
+    (tmp_path / "traces.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    settings = Stitch(
+        models="small", task="custom", rollouts=f"{tmp_path}/traces.jsonl", seeds=range(5)
+    )
+    _, summary = run_stitching(replace(settings, out=f"{tmp_path}/run"))
+    accuracies = {method: row["accuracy"] for method, row in rows_of(summary).items()}
+    assert accuracies == pytest.approx(
+        {"single": (2 / 4 + 1 / 3) / 3, "vote": 1 / 3, "oracle": 2 / 3}
+    )
+    assert summary["rows"][0]["steps"] is None
+
+
+def test_vote_and_oracle_on_real_traces(tmp_path):
+    traces = str(reference("data/generations/llada_countdown.jsonl.gz"))
+    _, summary = run_stitching(
+        Stitch(models="small", task="countdown_3to4", rollouts=traces, out=str(tmp_path))
+    )
+    rows = rows_of(summary)
+    assert rows["single"]["accuracy"] == pytest.approx((31 + 26 + 24) / 441, abs=0.01)
+    assert rows["vote"]["accuracy"] < rows["oracle"]["accuracy"]
+
+
+def test_one_call_with_a_users_own_scorer_and_selector():
+    class PrefersBoxes:
+        def __call__(self, question, steps):
+            return [0.99 if "boxed" in step else 0.5 for step in steps]
+
+    class LastSteps:
+        def __call__(self, pool):
+            return [trace[-1] for trace in pool]
+
+    options = {"models": "small", "backbone": "qwen"}
+    result = dlmjax.stitch(QUESTION, scorer=PrefersBoxes(), selector=LastSteps(), **options)
+    assert result.answer == "31-8-5-2"
+    assert [step.score for step in result.evidence] == [0.99] * 4
+
+
+def test_a_chat_solver_gets_its_template_an_opened_turn_and_evidence_that_fits():
+    solver = roles.Solver(roles.resolve(Stitch(models="small", solver=SMOLLM, task="gsm8k")))
+    solver.config = replace(solver.config, context=256 + 200)
+    pool = [
+        as_trace(0, [f"Step {n} says <|im_end|> {{question}}." for n in range(20)], [0.95] * 20)
+    ]
+    evidence, ids = solver.brief(Question("What is {evidence}?", "1"), pool, Confident())
+    prompt = solver.prompter.tokenizer.decode(ids)
+    assert len(ids) <= 200
+    assert evidence.dropped
+    assert "[c=0.95] Step 19 says <|im_end|> {question}.\n" in prompt
+    assert "user\nWhat is {evidence}?\n" in prompt
+    assert prompt.endswith("assistant\n</reasoning><answer>")
+    assert ids.count(solver.prompter.tokenizer.token_id("<|im_end|>")) == 2
+    assert solver.brief(Question("long " * 300, "1"), pool, Confident()).prompt is None
+    assert solver.sampler.stop.closer(r" \boxed{\frac{1}{2}") is None
+    assert solver.sampler.stop.closer(r" \boxed{\frac{1}{2}} more") == 20
+
+
+def test_wording_comes_from_a_file(tmp_path):
+    (tmp_path / "good.json").write_text('{"alone": "Solve {question} in \\\\boxed{}"}')
+    assert fill(Wording.read(tmp_path / "good.json").alone, "it") == r"Solve it in \boxed{}"
+    (tmp_path / "bad.json").write_text('{"solve": "{question}"}')
+    with pytest.raises(DlmjaxError, match="placeholders"):
+        Wording.read(tmp_path / "bad.json")
