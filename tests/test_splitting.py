@@ -34,6 +34,10 @@ def test_list_items_formulas_and_tags():
     ]
 
 
+def test_scraps_after_the_box_do_not_become_the_anchor():
+    assert plain_steps("Add them.\n\\boxed{5}\nliters.\n</answer}")[-1] == r"\boxed{5} liters."
+
+
 def test_a_trace_without_content_has_no_steps():
     assert split_steps(" \n</reasoning>\n<answer></answer>") == []
 

@@ -119,6 +119,36 @@ def test_votes_on_traces_made_elsewhere_join_equal_answers(tmp_path):
     assert summary["rows"][0]["steps"] is None
 
 
+@pytest.mark.parametrize(
+    ("gold", "traces", "expected"),
+    [
+        ("2516_8", [r"\boxed{2516}", r"\boxed{2516_9}", r"\boxed{2516_9}"], {"accuracy": 0}),
+        (
+            "18",
+            ["She has 16 eggs, so", "She has 16 eggs, so", r"\boxed{18}<|eot_id|>"],
+            {"accuracy": 1},
+        ),
+        ("18", ["She has 16 eggs, so", "No idea.<|eot_id|>"], {"accuracy": 0, "wrong": 0}),
+    ],
+)
+def test_a_vote_is_not_swayed_by_loose_matches_or_cut_off_traces(gold, traces, expected, tmp_path):
+    rows = [{"question": "?", "gold": gold, "generation": trace} for trace in traces]
+    (tmp_path / "traces.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    settings = Stitch(models="small", task="custom", rollouts=f"{tmp_path}/traces.jsonl")
+    _, summary = run_stitching(replace(settings, out=f"{tmp_path}/run"))
+    assert expected.items() <= rows_of(summary)["vote"].items()
+
+
+def test_fewer_methods_resume_and_other_rollouts_borrow_no_scores(finished, tmp_path):
+    folder = shutil.copytree(finished[0], tmp_path / "run")
+    (folder / "score.jsonl").unlink()
+    explore = folder / "explore.jsonl"
+    explore.write_text(explore.read_text().replace("boxed", "other"))
+    options = {"methods": ("prm_best",), "from_run": str(finished[0]), "out": str(folder)}
+    run_stitching(replace(SETTINGS, **options))
+    assert "boxed" not in (folder / "score.jsonl").read_text()
+
+
 def test_vote_and_oracle_on_real_traces(tmp_path):
     traces = str(reference("data/generations/llada_countdown.jsonl.gz"))
     _, summary = run_stitching(

@@ -29,7 +29,8 @@ class Stage:
                     yield json.loads(line)
                 except ValueError as error:
                     raise DlmjaxError(
-                        f"{self._path}, line {number} is damaged; delete it to have it redone"
+                        f"{self._path}, line {number} is damaged; "
+                        "delete it, and the files of later stages, to redo it"
                     ) from error
 
     def append(self, records: Iterable[Json]) -> None:
@@ -83,6 +84,7 @@ def open_run(folder: Path, identity: Json, details: Json) -> Iterator[Run]:
         if config_file.exists():
             stored = read_json(config_file)
             _require_same(folder, stored, config)
+            config["identity"] = stored["identity"] | config["identity"]
             replaced = {key: stored.get(key) for key in details if stored.get(key) != config[key]}
             config["earlier"] = stored.get("earlier", []) + ([replaced] if replaced else [])
         write_json(config_file, config)
@@ -96,9 +98,9 @@ def _require_same(folder: Path, stored: Json, config: Json) -> None:
     )
     old, new = stored["identity"], config["identity"]
     changes = [
-        f"{key} was {json.dumps(old.get(key))} and is now {json.dumps(new.get(key))}"
-        for key in new | old
-        if old.get(key) != new.get(key)
+        f"{key} was {json.dumps(old[key])} and is now {json.dumps(new[key])}"
+        for key in new
+        if key in old and old[key] != new[key]
     ]
     require(
         not changes, f"{folder} holds another run: {'; '.join(changes[:3])}. Choose another --out"

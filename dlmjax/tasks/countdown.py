@@ -13,7 +13,8 @@ from dlmjax.tasks.final_answers import Stated
 from dlmjax.tasks.problem import Grade, Problem
 
 _BOX = re.compile(r"\$*\\boxed\{(.*)\}\$*")
-_RUN = re.compile(r"[0-9+\-*/() ]+")
+# Powers, factorials and decimals belong to the run, so that it is refused and not cut short.
+_RUN = re.compile(r"(?:[0-9+\-*/() ^!]|\.(?=[0-9]))+")
 _FRACTION = re.compile(r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}")
 _SIGNS = {
     r"\\times|\\cdot|\u00d7": "*",

@@ -7,6 +7,7 @@ import io
 import json
 import zlib
 from collections.abc import Callable, Iterator
+from decimal import Decimal
 from pathlib import Path
 from typing import TypeVar
 
@@ -31,7 +32,10 @@ def read_each(path: Path, read_row: Callable[[Json], Item]) -> list[Item]:
 
 
 def cell(row: Json, column: str, *, strip: bool = True) -> str:
-    text = "" if row.get(column) is None else str(row[column])
+    value = row.get(column)
+    # `str` would write a small number with an exponent.
+    text = format(Decimal(repr(value)), "f") if isinstance(value, float) else str(value)
+    text = "" if value is None or text == "NaN" else text
     require(text.strip(), f"`{column}` is missing or empty; the row has {list(row)}")
     return text.strip() if strip else text
 

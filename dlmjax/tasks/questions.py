@@ -68,7 +68,9 @@ class QuestionTask:
 
 def _question_and_answer(row: Json) -> Question:
     """GSM8K's answers are solutions that end in `#### gold`."""
-    return Question(cell(row, "question"), cell(row, "answer").rpartition("####")[2].strip())
+    gold = cell(row, "answer").rpartition("####")[2].strip()
+    require(gold, "its `answer` has nothing after ####")
+    return Question(cell(row, "question"), gold)
 
 
 def _problem_and_answer(row: Json) -> Question:

@@ -1,5 +1,6 @@
 """Runs the stages in order, with one model in memory at a time unless latency is timed."""
 
+import filecmp
 import shutil
 from pathlib import Path
 
@@ -28,6 +29,10 @@ def run_stitching(settings: Stitch) -> tuple[Path, Json]:
                 say(f"Reusing {file}")
                 with staged(folder / file.name) as draft:
                     shutil.copyfile(file, draft)
+            elif file.stem in ("explore", "score") and not filecmp.cmp(
+                file, folder / file.name, False
+            ):
+                break  # The other run's later stages were made from other records than ours.
         golds = [getattr(question.gold, "target", question.gold) for question in plan.questions]
         listed = zip(plan.questions, golds, strict=True)
         sampling.list_problems(

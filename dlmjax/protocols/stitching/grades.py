@@ -1,12 +1,13 @@
 """Grades every text of a run, and groups the equal answers that a vote counts together."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import permutations
 
 from dlmjax.protocols.sampling import key_of, label
 from dlmjax.protocols.stitching.plan import Plan
 from dlmjax.runs.folder import Run
+from dlmjax.tasks.final_answers import last_box
 from dlmjax.tasks.grading import grade_solutions
 
 _VOTED = ("explore", "solver_vote")
@@ -14,34 +15,53 @@ _VOTED = ("explore", "solver_vote")
 
 def grade(plan: Plan, run: Run, stages: Sequence[str]) -> None:
     """Grades afresh, so that no verdict outlives its text or its grader."""
-    texts = {
-        (name, *key_of(record)): record["text"] for name in stages for record in run.stage(name)
-    }
+    texts, unfinished = {}, set()
+    for name in stages:
+        for record in run.stage(name):
+            texts[key := (name, *key_of(record))] = record["text"]
+            if record.get("finish") == "length" and last_box(record["text"]) is None:
+                unfinished.add(key)
     keys = sorted(texts)
     solutions = [(texts[key], plan.questions[key[1]].gold) for key in keys]
     grades = dict(zip(keys, grade_solutions(solutions), strict=True))
 
-    ballots: dict[tuple[str, int, int], list[str]] = defaultdict(list)
-    for key, (_, answer, _) in grades.items():
+    # The last number of a text that was cut off is no vote.
+    votes = {key: each.answer for key, each in grades.items() if key not in unfinished}
+    ballots: dict[tuple[str, int, int], Counter[str]] = defaultdict(Counter)
+    for key, answer in votes.items():
         # Countdown votes on the expression as written, since every right one has the same value.
-        is_by_value = key[0] in _VOTED and isinstance(plan.questions[key[1]].gold, str)
-        if is_by_value and answer is not None and answer not in ballots[key[:3]]:
-            ballots[key[:3]].append(answer)
-    equal = _equal_pairs(
-        {pair for answers in ballots.values() for pair in permutations(answers, 2)}
-    )
-
-    def group(key: tuple[str, int, int, int], answer: str | None) -> str | None:
-        """The first answer on the ballot that is the same as this one. The gold has no say."""
-        same = (a for a in ballots[key[:3]] if a == answer or {(a, answer), (answer, a)} & equal)
-        return next(same, answer)
+        if answer and key[0] in _VOTED and isinstance(plan.questions[key[1]].gold, str):
+            ballots[key[:3]][answer] += 1
+    equal = _equal_pairs({pair for ballot in ballots.values() for pair in permutations(ballot, 2)})
+    groups = {
+        (key, answer): group[0]
+        for key, ballot in ballots.items()
+        for group in _groups(ballot, equal)
+        for answer in group
+    }
 
     stage = run.stage("grades")
     stage.clear()
     stage.append(
-        {"stage": key[0]} | label(*key[1:]) | each._asdict() | {"group": group(key, each.answer)}
+        {"stage": key[0]}
+        | label(*key[1:])
+        | each._asdict()
+        | {"group": groups.get((key[:3], votes.get(key) or ""), votes.get(key))}
         for key, each in grades.items()
     )
+
+
+def _groups(ballot: Counter[str], equal: set[tuple[str, str]]) -> list[list[str]]:
+    """Answers that all equal each other, each group led by its commonest. The gold has no say."""
+    groups: list[list[str]] = []
+    for answer, _ in ballot.most_common():
+        for group in groups:
+            if all({(answer, other), (other, answer)} & equal for other in group):
+                group.append(answer)
+                break
+        else:
+            groups.append([answer])
+    return groups
 
 
 def _equal_pairs(pairs: set[tuple[str, str]]) -> set[tuple[str, str]]:

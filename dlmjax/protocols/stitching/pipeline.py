@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from dlmjax.errors import DlmjaxError, require
+from dlmjax.errors import DlmjaxError, require, require_choice
 from dlmjax.protocols.stitching.roles import Explorer, RewardModel, Role, Solver, resolve
 from dlmjax.protocols.stitching.selection import Confident, Selector, Step, Trace, as_trace
 from dlmjax.protocols.stitching.splitting import plain_steps
@@ -12,6 +12,11 @@ from dlmjax.runtime.slots import Generation
 from dlmjax.settings import Stitch
 from dlmjax.tasks.final_answers import last_box
 from dlmjax.tasks.questions import Question
+
+_SETTINGS = (
+    *("models", "task", "backbone", "prm", "solver", "prompts", "dtype", "batch_size", "seeds"),
+    *("samples", "length", "block_length", "temperature", "threshold", "cache", "delta"),
+)
 
 
 class Scorer(Protocol):
@@ -39,6 +44,8 @@ def stitch(
 ) -> Stitched:
     """Answers a question, with one model in memory at a time. `settings` are stitch.py's flags."""
     require(isinstance(question, str) and question.strip(), "the question must be a text")
+    for name in settings:
+        require_choice("a setting", name, _SETTINGS)
     resolved = Stitch(**settings)
     if resolved.task is None and resolve(resolved).models == "paper":
         resolved = replace(resolved, task="custom")
@@ -76,6 +83,7 @@ def answer(
         scores = [scored.scores for scored in scorer.score([(question, steps) for steps in traces])]
     else:
         scores = [scorer(question.text, steps) for steps in traces]
+        require(all(each is not None for each in scores), "the scorer returned None")
     finish_with(scorer)
     pool = list(map(as_trace, range(len(traces)), traces, scores))
     evidence, prompt = solver.brief(question, pool, selector)

@@ -49,29 +49,26 @@ class Plan:
             "experiment": "stitch",
             **{name: value for name, value in asdict(self.settings).items() if name not in _FREE},
             "data": setup.digest([self.questions, self.given]),
-            **{name: self._role_identity(name) for name in ("backbone", "prm", "solver")},
+            **{name: self._role_identity(name) for name in self.roles},
         }
 
     def stage_keys(self) -> dict[str, str]:
         """A digest of what each stage depends on; another run's stage with the same is reusable."""
         whole = self.identity()
         explore = {key: whole[key] for key in whole.keys() - {"delta", "prm", "solver"}}
-        score = [explore, whole["prm"]]
-        alone = [whole["data"], whole["dtype"], whole["solver"]]
-        keys: Json = {
-            "explore": explore,
-            "score": score,
-            "no_evidence": alone,
-            "solver_alone": alone,
-        }
-        for method, selector in selectors(self.settings.delta).items():
-            keys[method] = [score, whole["solver"], selector]
+        keys: Json = {"explore": explore}
+        if self.prm:
+            keys["score"] = [explore, whole["prm"]]
+        if self.solver:
+            alone = [whole["data"], whole["dtype"], whole["solver"]]
+            keys |= {"no_evidence": alone, "solver_alone": alone}
+        if self.prm and self.solver:
+            for method, selector in selectors(self.settings.delta).items():
+                keys[method] = [keys["score"], whole["solver"], selector]
         return {stage: setup.digest(key) for stage, key in keys.items()}
 
-    def _role_identity(self, name: str) -> Json | None:
-        role = self.roles.get(name)
-        if role is None:
-            return None
+    def _role_identity(self, name: str) -> Json:
+        role = self.roles[name]
         prefix = {"backbone": ("explore",), "prm": ("score",), "solver": ("solve", "alone")}[name]
         wording = {k: v for k, v in asdict(role.prompter.wording).items() if k.startswith(prefix)}
         # A prompt's ids stand for the tokenizer and its chat template.
@@ -88,6 +85,13 @@ def make_plan(settings: Stitch) -> Plan:
     given = None
     if settings.rollouts:
         require(not settings.latency, "--latency times the backbone, so it cannot take --rollouts")
+        require(
+            "solver_vote" not in methods,
+            "solver_vote needs the cost of --rollouts, which is unknown",
+        )
+        for name in ("samples", "length", "temperature", "threshold", "cache"):
+            is_default = getattr(settings, name) == getattr(Stitch(), name)
+            require(is_default, f"--{name} sets how rollouts are made, so not with --rollouts")
         groups = read_groups(Path(settings.rollouts).expanduser(), task, data)[: settings.limit]
         questions, given = [asked for asked, _ in groups], [traces for _, traces in groups]
     explorer = None if settings.rollouts else Explorer(settings)

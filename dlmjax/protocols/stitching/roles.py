@@ -65,6 +65,9 @@ class Role:
         self.checkpoint = open_checkpoint(name)
         known = self.checkpoint.trained_tasks
         require(not known or settings.task in known, f"{name} was not trained on {settings.task}")
+        require(
+            not (known and settings.prompts), f"{name} knows only its own prompts, not --prompts"
+        )
         wording = (
             Wording.read(Path(settings.prompts).expanduser()) if settings.prompts else Wording()
         )

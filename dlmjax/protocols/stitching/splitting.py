@@ -2,7 +2,7 @@
 
 import re
 
-_TAG = re.compile(r"</?(?:reasoning|answer)>")
+_TAG = re.compile(r"</?(?:reasoning|answer)[>}]?")
 _SHORT_SPAN = r"(?:(?!\n\n).){0,1000}?"
 # Matched and passed over, so that nothing in them ends a step.
 _WHOLE = "|".join(
@@ -19,13 +19,20 @@ _WHOLE = "|".join(
 )
 _BREAK = r"(?P<end>[.!?][\"')*]{0,3}[ \t]+(?=[^\sa-z])|\n\s*)"
 _SCANNER = re.compile(f"{_WHOLE}|{_BREAK}", re.DOTALL | re.MULTILINE)
+_ENDING_LENGTH = 120
 _LEADS_IN = re.compile(r":[*\s]*$")
 _LIST_ITEM = re.compile(r"\s*(?:\d+[.)]|[-*])\s")
 
 
 def split_steps(trace: str) -> list[str]:
     """A lead-in keeps its formula, and tags and blanks go with a neighbour. No content, no step."""
-    ends = [match.end() for match in _SCANNER.finditer(trace) if match["end"]]
+    # The last step is the anchor, so scraps after a closing box must not take its place.
+    box = trace.rfind("boxed", max(0, len(trace) - _ENDING_LENGTH))
+    ends = [
+        match.end()
+        for match in _SCANNER.finditer(trace)
+        if match["end"] and (box < 0 or match.end() <= box)
+    ]
     steps: list[list[str]] = []
     leading: list[str] = []
     is_open = False

@@ -30,8 +30,11 @@ def explore(plan: Plan, run: Run) -> None:
     if explorer is None:
         stage = run.stage("explore")
         done = set(map(key_of, stage))
+        has_ends = any(
+            before_end(trace) != trace for traces in plan.given or () for trace in traces
+        )
         stage.append(
-            label(problem, seed, sample) | {"text": before_end(traces[sample])}
+            label(problem, seed, sample) | _given_record(traces[sample], has_ends)
             for problem, traces in enumerate(plan.given or ())
             for seed, sample in sampling.pool(settings.seeds, len(traces))
             if (problem, seed, sample) not in done
@@ -101,6 +104,14 @@ def time_answers(
             result = pipeline.answer(question, *roles, selector, settings, keeps_models=True)
             seconds = time.perf_counter() - started
         stage.append([label(problem, 0, 0) | {"seconds": seconds, "text": result.text}])
+
+
+def _given_record(trace: str, has_ends: bool) -> Json:
+    """In a file that keeps end tokens, a trace without one was cut off."""
+    text = before_end(trace)
+    return {"text": text} | (
+        {"finish": "length" if text == trace else "end_token"} if has_ends else {}
+    )
 
 
 def _solve(

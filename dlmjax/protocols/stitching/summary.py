@@ -125,7 +125,7 @@ def _shares(attempts: Sequence[Sequence[_Attempt]], outcome: str) -> np.ndarray:
 def _vote(answers: Sequence[Json], seed: str, weights: Sequence[float] | None = None) -> Json:
     groups = [answer["group"] for answer in answers]
     winner = stats.majority(groups, seed, weights)
-    return answers[groups.index(winner)]
+    return next((each for each in answers if each["group"] == each["answer"] == winner), answers[0])
 
 
 def _cost(records: Sequence[Json], is_solver: bool = False) -> np.ndarray:
@@ -145,10 +145,14 @@ def _notes(plan: Plan, run: Run) -> Iterator[str]:
         yield "The models are not named as the paper's, so its figures do not apply to them."
     if plan.given is not None:
         yield f"The rollouts come from {settings.rollouts}; their cost is unknown."
+        if not any("finish" in record for record in run.stage("explore")):
+            yield "They keep no end tokens, so those that were cut off count as wrong."
         if settings.methods == MODEL_FREE:
             yield "The other methods need a --prm and a --solver that know this task."
     elif not settings.whole_canvas:
         yield "Rollouts end with their text; the paper's step counts are for --whole_canvas."
+    if settings.from_run or any("device" in earlier for earlier in run.config["earlier"]):
+        yield "Reused stages keep the seconds of the device that ran them."
     if "single" in settings.methods:
         yield "single is the mean over the rollouts; the paper ran one more, at a high threshold."
     if too_long := sum(record["scores"] is None for record in run.stage("score")):
