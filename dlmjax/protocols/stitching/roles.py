@@ -31,7 +31,7 @@ from dlmjax.tasks.questions import Question
 # temperature; other backbones get our own draw.
 _LLADA_SETTINGS = {"gsm8k": (0.7, 1.7), "math500": (0.7, 0.8), "minerva_math": (0.7, 0.8)}
 _LLADA_OTHERWISE = (0.9, 0.7)
-# Ours, from the validation problems: stitching is as accurate as at 0.7, in under half the steps.
+# Ours, from the validation problems: stitching is as accurate as at 0.7, in far fewer steps.
 _SMALL_LLADA = (0.5, 1.7)
 OTHER_DRAW = Draw(0.7, top_p=0.95)
 
