@@ -184,7 +184,7 @@ def test_a_damaged_or_newer_converted_folder_is_refused(tmp_path):
     files = [path for path in (out / "weights" / "layer_1").rglob("*") if path.is_file()]
     largest = max(files, key=lambda path: path.stat().st_size)
     largest.write_bytes(largest.read_bytes()[:100])
-    with pytest.raises(DlmjaxError, match="layer_1 is missing or damaged"):
+    with pytest.raises(DlmjaxError, match="layer_1 is missing or cut off"):
         dlmjax.load(out)
     edit_json(out / "receipt.json", format=2)
     with pytest.raises(DlmjaxError, match="format 2"):

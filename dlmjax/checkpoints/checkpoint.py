@@ -63,7 +63,7 @@ def open_checkpoint(source: str | os.PathLike[str]) -> Checkpoint:
 
         receipt = _read_receipt(folder)
         store = orbax_weights.OrbaxWeights(folder, config, receipt["checksums"])
-        store.check(parts_of(config))
+        store.check(receipt["part_bytes"])
         revision, fingerprint = receipt["revision"], receipt["fingerprint"]
     else:
         store = HubWeights(folder, config, family)
@@ -88,7 +88,7 @@ def _read_receipt(folder: Path) -> Json:
         receipt.get("format") == FORMAT,
         f"{folder} has format {receipt.get('format')}, and this dlmjax reads {FORMAT}; upgrade it",
     )
-    is_complete = {"revision", "fingerprint", "checksums"} <= receipt.keys()
+    is_complete = {"revision", "fingerprint", "checksums", "part_bytes"} <= receipt.keys()
     require(is_complete, f"{folder / RECEIPT_FILE} is incomplete")
     return receipt
 

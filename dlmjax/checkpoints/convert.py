@@ -35,10 +35,11 @@ def convert(source: str | os.PathLike[str], out: str | os.PathLike[str]) -> Json
     with staged(out) as draft:
         draft.mkdir()
         store = OrbaxWeights(draft, checkpoint.config, checksums)
-        parts = len(parts_of(checkpoint.config))
-        for part, weights in track(checkpoint.read_parts(), "converting", parts):
+        parts = parts_of(checkpoint.config)
+        for part, weights in track(checkpoint.read_parts(), "converting", len(parts)):
             store.write(part, weights)
             weights.clear()  # Frees this part before the next is read.
+        receipt["part_bytes"] = {part: store.size(part) for part in parts}
         for name in ("config.json", "generation_config.json"):
             if (checkpoint.folder / name).exists():
                 shutil.copyfile(checkpoint.folder / name, draft / name)

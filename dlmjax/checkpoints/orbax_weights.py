@@ -5,7 +5,7 @@ One save of a whole model does not stream, and compression slows a restore more 
 
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -23,15 +23,19 @@ class OrbaxWeights:
         self._shapes = weight_shapes(config)
         self._checksums = checksums
 
-    def check(self, parts: Iterable[str]) -> None:
+    def check(self, part_bytes: Mapping[str, int]) -> None:
         """Refuses, without reading weights, a folder whose config or parts have been changed."""
         differing = sorted(self._shapes.keys() ^ self._checksums.keys())
         require(
             not differing,
             f"{self._folder.parent}: config.json and the weights disagree on {differing[:4]}",
         )
-        for part in parts:
-            require((self._folder / part).is_dir(), f"{self._folder / part} is missing")
+        for part, size in part_bytes.items():
+            require(self.size(part) >= size, f"{self._folder / part} is missing or cut off")
+
+    def size(self, part: str) -> int:
+        files = filter(Path.is_file, (self._folder / part).rglob("*"))
+        return sum(file.stat().st_size for file in files)
 
     def write(self, part: str, weights: Weights) -> None:
         self._checksums.update({name: _checksum(weight) for name, weight in weights.items()})
