@@ -5,7 +5,7 @@ from typing import Any
 
 from dlmjax.errors import require, require_choice, require_count
 
-DTYPES = ("bfloat16", "float32")
+DTYPES = ("bfloat16", "float32", "fp8")
 MAX_SAMPLES = 100_000
 
 MODEL_SETS = {
@@ -14,11 +14,11 @@ MODEL_SETS = {
 }
 PAPER_K = {"countdown": 35, "mini_sudoku": 39}
 
-DTYPE_HELP = "bfloat16 or float32. Default: bfloat16 on an accelerator, float32 on a CPU."
+DTYPE_HELP = "bfloat16, float32 or fp8. Default: bfloat16 on an accelerator, float32 on a CPU."
 MODEL_HELP = "a hub id, a hub-layout or converted folder, or a bundled name"
 QUESTION_TASK_HELP = "gsm8k, math500, minerva_math, countdown_3to4, countdown4 or custom."
 _MODELS_HELP = "paper or small. Default: paper if JAX sees an accelerator, else small."
-_BATCH_HELP = "The most samples in flight. Default: from the device."
+_BATCH_HELP = "The most samples in flight on a device. Default: from the device."
 _OUT_HELP = "The run folder. Default: under runs/, named from the settings."
 
 

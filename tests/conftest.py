@@ -1,4 +1,5 @@
 import os
+from importlib.metadata import version
 
 import pytest
 from hypothesis import settings
@@ -6,8 +7,10 @@ from hypothesis import settings
 import dlmjax
 from tests.support import GOLDEN
 
-# Most of the suite's time goes to compiling toy models, and this saves a third of that.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+# Most of the suite's time goes to compiling toy models. JAX 0.10's older emitters do that in a
+# third of the time.
+OLD_EMITTERS = " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10.")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + OLD_EMITTERS)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -15,7 +18,8 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def golden_models():
-    return {name: dlmjax.load(GOLDEN / name, dtype="float32") for name in ("dream", "llada")}
+    names = ("dream", "llada", "llada2_moe")
+    return {name: dlmjax.load(GOLDEN / name, dtype="float32") for name in names}
 
 
 @pytest.fixture(scope="session")

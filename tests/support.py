@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import dlmjax
-from dlmjax.models.config import ModelConfig
+from dlmjax.models.config import ExpertsConfig, ModelConfig
 from dlmjax.models.weights import random_weights
 
 ROOT = Path(__file__).parent.parent
@@ -32,6 +32,15 @@ TINY = ModelConfig(
 )
 MASK = 23
 TINY_DIFFUSION = replace(TINY, mask_id=MASK)
+TINY_EXPERTS = replace(
+    TINY_DIFFUSION,
+    attention_block=4,
+    qk_norm=True,
+    rotary_share=0.5,
+    experts=ExpertsConfig(
+        count=8, chosen=2, groups=2, chosen_groups=1, shared=1, width=8, scale=2.5, first_layer=0
+    ),
+)
 
 
 def reference(relative):
@@ -56,7 +65,7 @@ def outcome(generation):
 def random_model(config, seed=0, tokenizer=None, end_ids=(), edit=None):
     """Weights large enough that attention is sharp and every token is some prompt's answer."""
     weights = random_weights(config, seed, "float32")
-    weights = {name: w * 12 if w.ndim == 2 else w for name, w in weights.items()}
+    weights = {name: w * 12 if w.ndim > 1 else w for name, w in weights.items()}
     return dlmjax.Model(
         "random", config, edit(weights) if edit else weights, tokenizer, frozenset(end_ids)
     )

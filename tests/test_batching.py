@@ -9,10 +9,23 @@ import pytest
 from dlmjax import Autoregressive, Draw, Request, Stop, presets
 from dlmjax.models.weights import assemble
 from dlmjax.runtime import devices, planning
-from tests.support import MASK, TINY, TINY_DIFFUSION, mixed_prompts, outcome, random_model
+from tests.support import (
+    MASK,
+    TINY,
+    TINY_DIFFUSION,
+    TINY_EXPERTS,
+    mixed_prompts,
+    outcome,
+    random_model,
+)
 
 PROMPTS = mixed_prompts([3, 8, 1, 40, 6], MASK)
-CONFIGS = {"causal": TINY, "llada": TINY_DIFFUSION, "dream": replace(TINY_DIFFUSION, shifted=True)}
+CONFIGS = {
+    "causal": TINY,
+    "llada": TINY_DIFFUSION,
+    "dream": replace(TINY_DIFFUSION, shifted=True),
+    "llada2": TINY_EXPERTS,
+}
 BLOCKS = {"length": 16, "block_length": 4, "threshold": 0.3}
 CASES = {
     "greedy": ("causal", Autoregressive(length=12)),
@@ -22,6 +35,7 @@ CASES = {
     "llada": ("llada", presets.llada(length=16, block_length=8, steps=6, cfg_scale=1)),
     "prefix": ("llada", replace(presets.stitching(**BLOCKS | {"length": 8}), stop=Stop())),
     "dual": ("llada", replace(presets.stitching(cache="dual", **BLOCKS), stop=Stop())),
+    "llada2": ("llada2", presets.llada2(temperature=0.7, **BLOCKS)),
 }
 
 
@@ -38,9 +52,9 @@ def test_results_do_not_depend_on_batch_size_order_or_padding(case, monkeypatch)
     assert len({str(result) for result in alone}) > 1
     # One bucket pads all to the longest prompt; a small device runs passes over some slots only.
     monkeypatch.setattr(planning, "_LEAST_FILL", 0)
-    monkeypatch.setattr(devices, "saturating_positions", lambda width: 8)
+    monkeypatch.setattr(devices, "saturating_positions", lambda config: 64)
     assert run(PROMPTS, batch_size=2) == alone
-    assert run(PROMPTS[::-1], batch_size=5)[::-1] == alone
+    assert run(PROMPTS[::-1], batch_size=12)[::-1] == alone
 
 
 @pytest.mark.parametrize("family", CONFIGS)
@@ -78,7 +92,7 @@ def test_a_mixed_test_set_costs_few_compilations():
 def test_buckets_hold_every_sequence_with_bounded_padding():
     lengths = np.random.default_rng(0).integers(1, 4000, 500).tolist()
     buckets = planning.buckets(lengths)
-    assert sorted(index for indices in buckets.values() for index in indices) == list(range(500))
-    assert len(buckets) <= 12
-    for capacity, indices in buckets.items():
-        assert all(0.65 * capacity - 32 <= lengths[index] <= capacity for index in indices)
+    assert sorted(index for indices in buckets for index in indices) == list(range(500))
+    assert len(buckets) <= 8
+    for longest, *rest in buckets:
+        assert all(0.45 * lengths[longest] - 32 <= lengths[i] <= lengths[longest] for i in rest)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 import dlmjax
 from dlmjax import DlmjaxError
-from dlmjax.benchmarks import workloads
+from dlmjax.benchmarks import shapes
 from dlmjax.checkpoints.checkpoint import open_checkpoint
 from dlmjax.checkpoints.families import FAMILIES
 from dlmjax.checkpoints.hub_config import family_of, format_config, parse_config
@@ -42,23 +43,26 @@ def edit_json(path, **changes):
 
 
 @pytest.mark.parametrize(
-    "name", ["Dream-v0-Instruct-7B", "LLaDA-8B-Base", "LLaDA-8B-Instruct", "LLaDA-1.5"]
+    "name",
+    ["Dream-v0-Instruct-7B", "LLaDA-8B-Base", "LLaDA-8B-Instruct", "LLaDA-1.5", "LLaDA2.0-mini"],
 )
 def test_the_tables_match_the_published_indexes(name):
     folder = reference(f"checkpoints/{name}")
     hub, index = read(folder / "config.json"), read(folder / "model.safetensors.index.json")
     table = tensor_table(parse_config(hub), family_of(hub))
-    shapes = {tensor: shape for sources in table.values() for tensor, shape in sources.items()}
-    assert shapes.keys() == index["weight_map"].keys()
-    assert 2 * sum(map(np.prod, shapes.values())) == index["metadata"]["total_size"]
+    found = {tensor: shape for sources in table.values() for tensor, shape in sources.items()}
+    assert found.keys() == index["weight_map"].keys()
+    assert 2 * sum(map(np.prod, found.values())) == index["metadata"]["total_size"]
 
 
 @pytest.mark.parametrize(
     ("name", "config", "parameters"),
     [
-        ("Qwen2.5-7B", workloads.QWEN_7B, 7_615_616_512),
-        ("Dream-v0-Instruct-7B", workloads.DREAM_7B, 7_615_616_512),
-        ("LLaDA-8B-Instruct", workloads.LLADA_8B, 8_015_581_184),
+        ("Qwen2.5-7B", shapes.QWEN_7B, 7_615_616_512),
+        ("Dream-v0-Instruct-7B", shapes.DREAM_7B, 7_615_616_512),
+        ("LLaDA-8B-Instruct", shapes.LLADA_8B, 8_015_581_184),
+        ("Qwen3-4B", shapes.QWEN3_4B, 4_022_468_096),
+        ("LLaDA2.0-mini", replace(shapes.LLADA2_MINI, mask_id=None), 16_255_643_392),
     ],
 )
 def test_the_benchmark_has_the_published_shapes(name, config, parameters):
@@ -68,12 +72,30 @@ def test_the_benchmark_has_the_published_shapes(name, config, parameters):
 
 @pytest.mark.parametrize(
     ("family", "config"),
-    list(
-        zip(FAMILIES[1:4], (workloads.QWEN_7B, workloads.DREAM_7B, workloads.LLADA_8B), strict=True)
-    ),
+    list(zip(FAMILIES[1:4], (shapes.QWEN_7B, shapes.DREAM_7B, shapes.LLADA_8B), strict=True)),
 )
 def test_a_written_config_reads_back(family, config):
     assert parse_config(format_config(config, family)) == config
+
+
+def test_every_published_config_has_its_stated_parameter_count():
+    qwen, head = 7_615_616_512, 152_064 * 3584
+    stated = {
+        "AceCodeRM": qwen - head + 3584 + 1,
+        "Dream": qwen,
+        "LLaDA-": 8_015_581_184,
+        "LLaDA2": 16_255_643_392,
+        "Qwen2.5-Math-PRM": qwen - head + 3584 * 3584 + 3584 + 2 * 3584 + 2,
+        "Qwen2.5": qwen,
+        "Qwen3-4B": 4_022_468_096,
+        "Qwen3-8B": 8_190_735_360,
+        "phi-4": 14_659_507_200,
+    }
+    configs = list(reference("checkpoints").rglob("config*.json"))
+    assert len(configs) >= 18
+    for path in configs:
+        count = next(count for name, count in stated.items() if f"/{name}" in str(path))
+        assert parameter_count(parse_config(read(path))) == count, path
 
 
 def test_the_receipt_accounts_for_every_tensor_and_weights_keep_their_bits(tmp_path):
@@ -143,6 +165,10 @@ def test_a_stored_tied_head_must_equal_the_embedding(tmp_path):
         ("dream", {"hidden_size": "64"}, "hidden_size must be a whole number"),
         ("dream", {"mask_token_id": 288}, "mask_token_id 288"),
         ("dream", {"architectures": ["Qwen2ForSequenceClassification"]}, "SequenceClassification"),
+        ("llada2_moe", {"n_group": 3}, "equal groups"),
+        ("llada2_moe", {"score_function": "softmax"}, "score_function"),
+        ("llada2_moe", {"partial_rotary_factor": 2}, "cannot rotate 32"),
+        ("dream", {"architectures": ["Phi3ForCausalLM"], "sliding_window": 9}, "sliding_window"),
         ("llada", {"alibi": True}, "alibi"),
         ("llada", {"block_type": "sequential"}, "block_type"),
     ],

@@ -59,11 +59,11 @@ def test_convert_then_generate_from_a_flagfile(tmp_path, capsys):
 
 
 def test_benchmark(tmp_path, capsys):
-    flags = ["--workloads=stitch,best-of-35", "--size=tiny", "--repeats=1"]
+    flags = ["--workloads=stitch,best-of-35", "--size=tiny", "--repeats=1", "--nopeer"]
     assert main(["benchmark", *flags, f"--json={tmp_path}/times.json"]) == 0
     assert "best-of-35" in capsys.readouterr().out
     stitch, best_of = json.loads((tmp_path / "times.json").read_text())["rows"]
-    assert (stitch["tokens"], stitch["cost"]["passes"]) == (4 * 512 + 12, 4 * 96 + 12)
+    assert (stitch["tokens"], stitch["cost"]["passes"]) == (4 * 512 + 12, 4 * 96 - 3 + 12)
     assert (best_of["tokens"], best_of["cost"]["positions"]) == (35 * 64, 1024 + 35 * 63)
 
 

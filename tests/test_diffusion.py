@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 from dlmjax import Diffusion, DlmjaxError, Draw, Stop, presets
-from dlmjax.benchmarks.workloads import DREAM_7B
+from dlmjax.benchmarks.shapes import DREAM_7B
 from dlmjax.decoding import diffusion
 from dlmjax.decoding.chunks import TokenRoles
 from dlmjax.decoding.confidences import DrawProbability, Perturbed, Proposal
@@ -137,14 +138,14 @@ def test_only_the_active_block_reaches_the_vocabulary():
 
     shapes = [(8, 1024), 8, (8, 512), 8, 8]
     counts, flags = [np.zeros(shape, np.int32) for shape in shapes], [np.ones(8, bool)] * 3
-    program = diffusion.run_chunk.lower(
+    sampler = presets.stitching(length=512, block_length=32, cache="none")
+    static = {"config": config, "sampler": sampler, "shape": diffusion.Pass("full", 1024)}
+    rollouts = diffusion.Rollout(*counts, np.zeros((8, 2), np.uint32), *flags)
+    program = jax.jit(partial(diffusion.run_chunk, **static)).lower(
         {name: jax.ShapeDtypeStruct(s, "bfloat16") for name, s in weight_shapes(config).items()},
-        TokenRoles(*[np.ones(config.vocab_size, bool)] * 4),
-        pack((diffusion.Rollout(*counts, np.zeros((8, 2), np.uint32), *flags), None)),
+        TokenRoles(*[np.ones(config.vocab_size, bool)] * 4, 0),
         [],
-        config=config,
-        sampler=presets.stitching(length=512, block_length=32, cache="none"),
-        window=None,
+        pack((jax.tree.map(jnp.asarray, rollouts), None)),
     )
     assert set(re.findall(r"<8x(\d+)x152064x", program.as_text())) == {"32"}
 

@@ -1,18 +1,19 @@
 """Parity with the model authors' own code, on the tiny checkpoints in DLMJAX_GOLDEN."""
 
 import json
+from dataclasses import replace
 
 import jax
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
-from scipy import stats
+from scipy import special, stats
 
 import dlmjax
 from dlmjax.models.weights import assemble
 from tests.support import GOLDEN
 
-FAMILIES = ("dream", "llada")
+FAMILIES = ("dream", "llada", "llada2_moe")
 CASES = {name: json.loads((GOLDEN / name / "cases.json").read_text()) for name in FAMILIES}
 EXPECTED = {name: load_file(GOLDEN / name / "expected.safetensors") for name in FAMILIES}
 
@@ -27,6 +28,7 @@ def sampler_for(name, settings):
     unread = {
         "stitching": ("steps", "remasking"),
         "fastdllm_dream_cached": ("steps", "alg", "eps"),
+        "llada2": ("eos_id",),
     }.get(name, ())
     arguments = {
         "length" if key == "gen_length" else key: value
@@ -56,11 +58,12 @@ def test_logits(golden_models, family, converted, tmp_path):
     inputs = [key for key in expected if key.startswith("forward.") and key.endswith("input_ids")]
     assert inputs
     for key in inputs:
-        logits = model.logits(expected[key].tolist())
+        [block] = expected.get(key.replace("input_ids", "block_length"), np.array([None])).tolist()
+        logits = model.logits(expected[key].tolist(), block_length=block)
         np.testing.assert_allclose(logits, expected[key.replace("input_ids", "logits")], 0, 1e-3)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", FAMILIES[:2])
 @pytest.mark.parametrize("cache", ["prefix", "dual"])
 def test_window_pass_logits(golden_models, family, cache):
     model, expected = golden_models[family], EXPECTED[family]
@@ -82,14 +85,19 @@ def test_window_pass_logits(golden_models, family, cache):
 @pytest.mark.parametrize(("family", "number", "case"), each("cases", is_implemented))
 def test_sampler_case(golden_models, family, number, case):
     model = golden_models[family]
-    assert model.config.mask_id == case["settings"]["mask_id"]
-    sampler = sampler_for(case["sampler"], case["settings"])
+    settings = case["settings"]
+    sampler = sampler_for(case["sampler"], settings)
+    if family == "llada2_moe":  # Without a tokenizer, the checkpoint names neither id.
+        stop = dlmjax.Stop(ids=[settings["eos_id"]])
+        sampler = replace(sampler, mask_id=settings["mask_id"], stop=stop)
+    else:
+        assert model.config.mask_id == settings["mask_id"]
     results = model.generate([run["prompt"] for run in case["runs"]], sampler)
     for run, [generation] in zip(case["runs"], results, strict=True):
-        assert generation.ids == run["tokens"]
-        assert generation.fill_order == run["unmask_step"]
+        assert generation.ids == run.get("output", run["tokens"])
+        assert generation.fill_order == run["unmask_step"][: len(generation.ids)]
         assert generation.cost.steps == run["nfe"]
-        assert generation.cost.passes == len(set(run["unmask_step"]))
+        assert generation.cost.passes == len(set(run["unmask_step"]) - {-1})
 
 
 @pytest.mark.parametrize(("family", "number", "schedule"), each("schedules"))
@@ -146,3 +154,19 @@ def test_step_rewards_alone_and_in_a_batch(converted, tmp_path):
         np.testing.assert_allclose(model.logits(trace.ids), expected[f"{name}logits"], 0, 1e-3)
         np.testing.assert_allclose(batched, expected[f"{name}step_rewards"], 0, 1e-4)
         np.testing.assert_allclose(model.score_all([trace]), [batched], 0, 1e-5)
+
+
+@pytest.mark.parametrize("converted", [False, True], ids=["hub-layout", "converted"])
+def test_code_rewards_alone_and_in_a_batch(converted, tmp_path):
+    folder = GOLDEN / "acecode_rm"
+    expected = load_file(folder / "expected.safetensors")
+    if converted:
+        dlmjax.convert(folder, folder := tmp_path / "out")
+    model = dlmjax.load(folder, dtype="float32")
+    inputs = [expected[f"forward.{number}.input_ids"] for number in range(3)]
+    scores = model.score_all([dlmjax.MarkedTrace(ids, range(len(ids))) for ids in inputs])
+    for number, ids in enumerate(inputs):
+        values = model.logits(ids)[:, 0]
+        np.testing.assert_allclose(values, expected[f"forward.{number}.values"], 0, 1e-3)
+        np.testing.assert_allclose(values[-1], expected["batch.rewards"][number], 0, 1e-3)
+        np.testing.assert_allclose(scores[number], special.expit(values), 0, 1e-4)

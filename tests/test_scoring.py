@@ -7,9 +7,7 @@ from dataclasses import replace
 import pytest
 
 from dlmjax import Autoregressive, DlmjaxError
-from dlmjax.checkpoints.hub_config import parse_config
 from dlmjax.checkpoints.tokenizer import read_tokenizer
-from dlmjax.models.weights import parameter_count
 from dlmjax.runtime.scoring import mark_steps
 from dlmjax.training import alphabet
 from tests.support import TINY, random_model, reference
@@ -21,12 +19,6 @@ PRM = "checkpoints/Qwen2.5-Math-PRM-7B"
 def reward_model():
     config = replace(TINY, vocab_size=alphabet.VOCAB_SIZE, context=64, scores_steps=True)
     return random_model(config, tokenizer=alphabet.build_tokenizer())
-
-
-def test_the_published_config_has_the_two_class_head():
-    config = parse_config(json.loads(reference(f"{PRM}/config.reconstructed.json").read_text()))
-    head = 3584 * 3584 + 3584 + 2 * 3584 + 2
-    assert parameter_count(config) == 7_615_616_512 - 152_064 * 3584 + head
 
 
 @pytest.mark.parametrize("is_special", [True, False])

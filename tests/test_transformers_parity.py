@@ -42,6 +42,9 @@ def test_converted_smollm2_gives_the_same_64_greedy_tokens(tmp_path):
         ("Qwen2", {}),
         ("Qwen2", {"tie_word_embeddings": True}),
         ("Llama", {"head_dim": 16}),
+        ("Qwen3", {"head_dim": 16, "tie_word_embeddings": True}),
+        ("Qwen3", {"head_dim": 8}),
+        ("Phi3", {"pad_token_id": None}),
     ],
 )
 def test_a_random_model_gives_the_same_logits_and_tokens(kind, options, tmp_path):

@@ -1,82 +1,130 @@
-"""The workloads. Random weights have no real confidences, so each fixes its number of passes."""
+"""The workloads. Random weights have no real confidences, so each scripts its passes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
+import jax
+import numpy as np
+
+from dlmjax.benchmarks.shapes import DREAM_7B, LLADA2_MINI, LLADA_8B, QWEN3_4B, QWEN_7B, toy
 from dlmjax.decoding import presets
 from dlmjax.decoding.draws import Draw
-from dlmjax.decoding.fill_rules import Quota
-from dlmjax.decoding.samplers import Autoregressive, Sampler
+from dlmjax.decoding.fill_rules import Block, Choice, Quota
+from dlmjax.decoding.samplers import Autoregressive, Sampler, Stop
+from dlmjax.errors import require_choice
 from dlmjax.models.config import ModelConfig
 
-QWEN_7B = ModelConfig(
-    vocab_size=152_064,
-    width=3584,
-    layers=28,
-    heads=28,
-    kv_heads=4,
-    head_width=128,
-    mlp_width=18_944,
-    context=131_072,
-    rope_theta=1e6,
-    norm_eps=1e-6,
-    qkv_bias=True,
-)
-DREAM_7B = replace(QWEN_7B, mask_id=151_666, shifted=True)
-LLADA_8B = ModelConfig(
-    vocab_size=126_464,
-    width=4096,
-    layers=32,
-    heads=32,
-    kv_heads=32,
-    head_width=128,
-    mlp_width=12_288,
-    context=4096,
-    rope_theta=5e5,
-    norm_eps=1e-5,
-    mask_id=126_336,
-)
+_TOY_PROMPTS = 8
 
 
 @dataclass(frozen=True)
 class Call:
     config: ModelConfig
-    prompt_length: int
+    prompt_lengths: tuple[int, ...]
     sampler: Sampler | None
-    """None scores `samples` traces with a reward model."""
+    """None scores the prompts with a reward model."""
     samples: int = 1
 
     def shrunk(self) -> "Call":
         """The same work on a toy model, for a CPU."""
-        toy = replace(
-            self.config,
-            vocab_size=512,
-            width=64,
-            layers=2,
-            heads=2,
-            kv_heads=1,
-            head_width=32,
-            mlp_width=128,
-            mask_id=None if self.config.causal else 511,
-        )
-        return replace(self, config=toy)
+        config, sampler = toy(self.config), self.sampler
+        if sampler and sampler.stop.ids:
+            sampler = replace(sampler, stop=_ragged_ends(config))
+        return Call(config, self.prompt_lengths[:_TOY_PROMPTS], sampler, self.samples)
 
 
-_EXPLORE = replace(presets.stitching(length=512, block_length=32, temperature=0.8), fill=Quota(6))
+class Workload(NamedTuple):
+    calls: tuple[Call, ...]
+    """Made in turn, with all their models in memory."""
+    units: int = 1
+    """Times are given for one of this many problems or passes."""
+    quoted_peer: float | None = None
+    """The seconds of the authors' code or Fast-dLLM, batched, on an H100."""
+    times_transformers: bool = False
 
-_PREFIX = Call(LLADA_8B, 160, _EXPLORE, samples=4)
-_DUAL = Call(LLADA_8B, 160, replace(_EXPLORE, cache="dual"), samples=4)
-_SCORE = Call(replace(QWEN_7B, scores_steps=True), 450, None, samples=4)
-_SOLVE = Call(QWEN_7B, 1500, Autoregressive(length=12))
 
-Workload = tuple[Call, ...]
-"""Calls made in turn, with all their models in memory."""
+@dataclass(frozen=True)
+class ScriptedPasses:
+    """Gives each block of each rollout its own number of passes, from 1 to `most`."""
 
-WORKLOADS: dict[str, Workload] = {
-    "explore-prefix": (_PREFIX,),
-    "explore-dual": (_DUAL,),
-    "stitch": (_DUAL, _SCORE, _SOLVE),
-    "stitch-prefix": (_PREFIX, _SCORE, _SOLVE),
-    "greedy": (Call(QWEN_7B, 1024, Autoregressive(length=64)),),
-    "best-of-35": (Call(QWEN_7B, 1024, Autoregressive(length=64, draw=Draw(1.2, 0.95)), 35),),
-    "dream": (Call(DREAM_7B, 1024, presets.dream(length=64, steps=64, top_k=50)),),
+    most: int
+
+    def __call__(self, block: Block) -> Choice:
+        left = jax.random.randint(block.key, (), 1, self.most + 1) - block.passes
+        return block.best(-(-block.masked.sum() // left))
+
+
+def _lengths(count: int, low: int, high: int) -> tuple[int, ...]:
+    return tuple(np.random.default_rng(0).integers(low, high, count, endpoint=True).tolist())
+
+
+def _ragged_ends(config: ModelConfig) -> Stop:
+    """From the hundredth token on, one in 200 ends the answer."""
+    return Stop(ids=range(100, config.vocab_size, 200), earliest=100)
+
+
+def _one(call: Call, **details: Any) -> Workload:
+    return Workload((call,), **details)
+
+
+_PREFIX = replace(presets.stitching(length=512, block_length=32, temperature=0.8), fill=Quota(6))
+_DUAL = replace(_PREFIX, cache="dual")
+_RAGGED = replace(_PREFIX, fill=ScriptedPasses(14), stop=_ragged_ends(LLADA_8B))
+_RAGGED_PROMPTS = _lengths(64, 80, 400)
+_GREEDY = Autoregressive(length=64)
+_SAMPLED = replace(_GREEDY, draw=Draw(1.2, 0.95))
+_RAGGED_SAMPLES = replace(_SAMPLED, length=512, stop=_ragged_ends(QWEN_7B))
+_PRM = replace(QWEN_7B, scores_steps=True)
+
+_EXPLORE_PREFIX = Call(LLADA_8B, (160,), _PREFIX, 4)
+_EXPLORE_DUAL = Call(LLADA_8B, (160,), _DUAL, 4)
+_STITCHING = Call(_PRM, (450,) * 4, None), Call(QWEN_7B, (1500,), Autoregressive(length=12))
+_DREAM = Call(DREAM_7B, (1024,), presets.dream(length=64, steps=64, top_k=50))
+_LLADA2 = presets.llada2(length=128, threshold=1.0)
+
+STANDARD = {
+    "explore-prefix": _one(_EXPLORE_PREFIX, quoted_peer=7.72),
+    "explore-dual": _one(_EXPLORE_DUAL, quoted_peer=6.03),
+    "sweep": _one(Call(LLADA_8B, _lengths(32, 100, 300), _DUAL, 4), units=32),
+    "ragged-prefix": _one(Call(LLADA_8B, _RAGGED_PROMPTS, _RAGGED)),
+    "ragged-dual": _one(Call(LLADA_8B, _RAGGED_PROMPTS, replace(_RAGGED, cache="dual"))),
+    "stitch": Workload((_EXPLORE_DUAL, *_STITCHING)),
+    "stitch-prefix": Workload((_EXPLORE_PREFIX, *_STITCHING)),
+    "greedy": _one(Call(QWEN_7B, (1024,), _GREEDY), times_transformers=True),
+    "best-of-35": _one(Call(QWEN_7B, (1024,), _SAMPLED, 35), times_transformers=True),
+    "ragged-samples": _one(Call(QWEN_7B, _RAGGED_PROMPTS, _RAGGED_SAMPLES, 4)),
+    "dream": _one(_DREAM, quoted_peer=2.26),
+    "dream-fp8": _one(replace(_DREAM, config=replace(DREAM_7B, fp8=True)), quoted_peer=2.26),
+    "llada2-block": _one(Call(LLADA2_MINI, (160,), _LLADA2, 4), units=128),
+    "llada2-full": _one(Call(LLADA2_MINI, (2016,), presets.llada2(length=32, steps=1))),
 }
+
+OTHER_SHAPES = {
+    "dual-prompt-30": _one(replace(_EXPLORE_DUAL, prompt_lengths=(30,))),
+    "dual-prompt-3000": _one(replace(_EXPLORE_DUAL, prompt_lengths=(3000,))),
+    "dual-1-rollout": _one(replace(_EXPLORE_DUAL, samples=1)),
+    "dual-16-rollouts": _one(replace(_EXPLORE_DUAL, samples=16)),
+    "dual-length-128": _one(replace(_EXPLORE_DUAL, sampler=replace(_DUAL, length=128))),
+    "dual-length-1024": _one(replace(_EXPLORE_DUAL, sampler=replace(_DUAL, length=1024))),
+    "greedy-prompt-30": _one(Call(QWEN_7B, (30,), _GREEDY)),
+    "greedy-prompt-3000": _one(Call(QWEN_7B, (3000,), _GREEDY)),
+    "best-of-256": _one(Call(QWEN_7B, (1024,), _SAMPLED, 256)),
+    "greedy-qwen3": _one(Call(QWEN3_4B, (1024,), _GREEDY)),
+    "rewards": _one(Call(_PRM, _lengths(256, 100, 700), None)),
+}
+
+
+def select(names: Sequence[str], *, is_tiny: bool) -> dict[str, Workload]:
+    sets = {"standard": STANDARD, "other-shapes": OTHER_SHAPES}
+    sets |= {name: {name: each} for name, each in (STANDARD | OTHER_SHAPES).items()}
+    chosen: dict[str, Workload] = {}
+    for name in names:
+        require_choice("a workload", name, sets)
+        chosen |= sets[name]
+    if not is_tiny:
+        return chosen
+    return {
+        name: each._replace(calls=tuple(map(Call.shrunk, each.calls)))
+        for name, each in chosen.items()
+    }

@@ -1,9 +1,11 @@
 """A checkpoint of any origin, opened and checked without reading its weights."""
 
 import os
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,10 +40,15 @@ class Checkpoint:
     """For a small model, the only tasks that it knows; it reads their compact prompts."""
     store: "HubWeights | OrbaxWeights"
 
-    def read_parts(self) -> Iterator[tuple[str, Weights]]:
-        """The weights a layer at a time, so that the host never holds the whole model."""
-        for part, names in parts_of(self.config).items():
-            yield part, self.store.read(part, names)
+    def read_parts(self, ahead: int = 0) -> Iterator[tuple[str, Weights]]:
+        """The weights a layer at a time. The host holds that one, and `ahead` more being read."""
+        parts = parts_of(self.config)
+        waiting = iter(parts.items())
+        with ThreadPoolExecutor(1 + ahead) as pool:
+            reads = deque(pool.submit(self.store.read, *each) for each in islice(waiting, ahead))
+            for part in parts:
+                reads.extend(pool.submit(self.store.read, *each) for each in islice(waiting, 1))
+                yield part, reads.popleft().result()
 
 
 def parts_of(config: ModelConfig) -> dict[str, list[str]]:
@@ -69,6 +76,8 @@ def open_checkpoint(source: str | os.PathLike[str]) -> Checkpoint:
         store = HubWeights(folder, config, family)
         fingerprint = store.fingerprint()
     tokenizer = read_tokenizer(folder)
+    if tokenizer and config.attention_block:  # LLaDA 2.0's config does not name its mask.
+        config = replace(config, mask_id=tokenizer.named_id("mask_token"))
     return Checkpoint(
         name=os.fspath(source),
         folder=folder,
@@ -102,5 +111,5 @@ def _end_ids(
         stated = settings.get("eos_token_id")
         ids += stated if isinstance(stated, list) else [stated]
     if tokenizer is not None:
-        ids += map(tokenizer.token_id, filter(None, (tokenizer.end_token, family.turn_end)))
+        ids += [tokenizer.named_id("eos_token"), tokenizer.token_id(family.turn_end or "")]
     return frozenset(id_ for id_ in ids if isinstance(id_, int))

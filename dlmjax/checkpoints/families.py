@@ -9,15 +9,17 @@ class Family:
     model_type: str
     architecture: str
     config_keys: Mapping[str, str]
-    """The family's key for each field of `ModelConfig`."""
+    """The family's key for each field of `ModelConfig`, or of its `experts`."""
     implemented: Mapping[str, tuple[object, ...]]
     """The values that we implement, for each key that changes the maths. None stands for absent."""
     tensors: Mapping[str, tuple[str, ...]]
-    """The family's tensors for each of our modules; several are fused row-wise, in this order."""
-    traits: Mapping[str, bool] = field(default_factory=dict)
+    """The family's tensors for each of our modules or weights; several are fused, in this order."""
+    traits: Mapping[str, int] = field(default_factory=dict)
     """Fields of `ModelConfig` that no config key states."""
     turn_end: str | None = None
     """A token that ends a chat turn although the config does not list it as an end token."""
+    window_key: str | None = None
+    """A key that sets a sliding window with no switch beside it."""
 
 
 _OFF = (None, False)
@@ -81,6 +83,42 @@ QWEN2_PRM = replace(
     traits={"qkv_bias": True, "scores_steps": True},
 )
 
+ACECODE_RM = replace(
+    QWEN2,
+    architecture="Qwen2ForCausalRM",
+    tensors={
+        **QWEN2.tensors,
+        "head.weight": ("v_head.summary.weight",),
+        "head.bias": ("v_head.summary.bias",),
+    },
+    traits={"qkv_bias": True, "scores_steps": True, "value_head": True},
+)
+
+QWEN3 = replace(
+    LLAMA,
+    model_type="qwen3",
+    architecture="Qwen3ForCausalLM",
+    tensors={
+        **LLAMA.tensors,
+        "layers.{}.query_norm": ("model.layers.{}.self_attn.q_norm",),
+        "layers.{}.key_norm": ("model.layers.{}.self_attn.k_norm",),
+    },
+    traits={"qk_norm": True},
+)
+
+PHI = replace(
+    LLAMA,
+    model_type="phi3",
+    architecture="Phi3ForCausalLM",
+    tensors={
+        **LLAMA.tensors,
+        "layers.{}.qkv": ("model.layers.{}.self_attn.qkv_proj",),
+        "layers.{}.gate_up": ("model.layers.{}.mlp.gate_up_proj",),
+    },
+    turn_end="<|im_end|>",
+    window_key="sliding_window",
+)
+
 _BLOCK = "model.transformer.blocks.{}."
 
 LLADA = Family(
@@ -132,4 +170,51 @@ LLADA = Family(
     turn_end="<|eot_id|>",
 )
 
-FAMILIES = (LLAMA, QWEN2, DREAM, LLADA, QWEN2_PRM)
+_MLP = "model.layers.{}.mlp."
+_EXPERT, _SHARED = _MLP + "experts.{}.", _MLP + "shared_experts."
+
+LLADA2 = Family(
+    model_type="llada2_moe",
+    architecture="LLaDA2MoeModelLM",
+    config_keys={
+        **LLAMA.config_keys,
+        "rotary_share": "partial_rotary_factor",
+        "experts.count": "num_experts",
+        "experts.chosen": "num_experts_per_tok",
+        "experts.groups": "n_group",
+        "experts.chosen_groups": "topk_group",
+        "experts.shared": "num_shared_experts",
+        "experts.width": "moe_intermediate_size",
+        "experts.scale": "routed_scaling_factor",
+        "experts.first_layer": "first_k_dense_replace",
+    },
+    implemented={
+        "hidden_act": (None, "silu"),
+        "score_function": (None, "sigmoid"),
+        "norm_topk_prob": (None, True),
+        "use_qk_norm": (None, True),
+        "use_bias": _OFF,
+        "use_qkv_bias": _OFF,
+        "norm_head": _OFF,
+        "use_sliding_window": _OFF,
+        "quantization_config": (None,),
+    },
+    tensors={
+        **LLAMA.tensors,
+        "embedding": ("model.word_embeddings",),
+        "layers.{}.qkv": ("model.layers.{}.attention.query_key_value",),
+        "layers.{}.query_norm": ("model.layers.{}.attention.query_layernorm",),
+        "layers.{}.key_norm": ("model.layers.{}.attention.key_layernorm",),
+        "layers.{}.attention_out": ("model.layers.{}.attention.dense",),
+        "layers.{}.experts.router": (_MLP + "gate",),
+        "layers.{}.experts.router.bias": (_MLP + "gate.expert_bias",),
+        "layers.{}.experts.gate_up": (_EXPERT + "gate_proj", _EXPERT + "up_proj"),
+        "layers.{}.experts.down": (_EXPERT + "down_proj",),
+        "layers.{}.experts.shared_gate_up": (_SHARED + "gate_proj", _SHARED + "up_proj"),
+        "layers.{}.experts.shared_down": (_SHARED + "down_proj",),
+    },
+    traits={"qk_norm": True, "attention_block": 32},
+    turn_end="<|role_end|>",
+)
+
+FAMILIES = (LLAMA, QWEN2, DREAM, LLADA, QWEN2_PRM, ACECODE_RM, QWEN3, PHI, LLADA2)

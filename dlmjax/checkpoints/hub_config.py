@@ -2,13 +2,14 @@
 
 import json
 import math
+from operator import attrgetter
 
 from dlmjax.checkpoints.families import FAMILIES, Family
 from dlmjax.errors import DlmjaxError, require, require_count
 from dlmjax.files import Json
-from dlmjax.models.config import ModelConfig
+from dlmjax.models.config import ExpertsConfig, ModelConfig
 
-_MAX_LAYERS = 1024
+_LIMITS = {"layers": 1024, "experts.count": 4096}
 
 
 def family_of(hub: Json) -> Family:
@@ -26,9 +27,9 @@ def family_of(hub: Json) -> Family:
 
 def parse_config(hub: Json) -> ModelConfig:
     family = family_of(hub)
+    if isinstance(rope := hub.get("rope_parameters"), dict):
+        hub = hub | rope  # transformers 5 moved the theta there.
     _refuse_unimplemented(hub, family)
-    # transformers 5 moved the theta into `rope_parameters`.
-    hub = hub | (hub.get("rope_parameters") or {})
     keys = family.config_keys
     fields = {name: hub[key] for name, key in keys.items() if hub.get(key) is not None}
     for name, key in keys.items():
@@ -39,7 +40,9 @@ def parse_config(hub: Json) -> ModelConfig:
             require(is_implied, f"config.json: {key} is missing")
     fields.setdefault("kv_heads", fields["heads"])
     fields.setdefault("head_width", fields["width"] // fields["heads"])
-    config = ModelConfig(**fields, **family.traits)
+    experts = {name.partition(".")[2]: fields.pop(name) for name in keys if "." in name}
+    fields.update(family.traits)
+    config = ModelConfig(**fields, experts=_experts(experts) if experts else None)
     require(
         config.heads % config.kv_heads == 0,
         f"config.json: {keys['heads']} must be a multiple of {keys['kv_heads']}",
@@ -48,29 +51,49 @@ def parse_config(hub: Json) -> ModelConfig:
         config.mask_id is None or config.mask_id < config.vocab_size,
         f"config.json: mask_token_id {config.mask_id} is outside the vocabulary",
     )
+    rotated = int(config.head_width * config.rotary_share)
+    require(
+        rotated in range(2, config.head_width + 1, 2),
+        f"config.json: cannot rotate {rotated} of a head's {config.head_width} channels",
+    )
+    window = hub.get(family.window_key or "")
+    require(
+        window is None or (isinstance(window, int) and window >= config.context),
+        f"config.json: dlmjax does not implement {family.window_key} = {window}",
+    )
     return config
 
 
 def format_config(config: ModelConfig, family: Family) -> Json:
     """The inverse of `parse_config`."""
     required = {key: values[0] for key, values in family.implemented.items() if None not in values}
-    sizes = {key: getattr(config, name) for name, key in family.config_keys.items()}
+    sizes = {key: attrgetter(name)(config) for name, key in family.config_keys.items()}
     return {"architectures": [family.architecture], "model_type": family.model_type} | (
         sizes | required
     )
 
 
+def _experts(fields: Json) -> ExpertsConfig:
+    experts = ExpertsConfig(**fields)
+    each, left_over = divmod(experts.count, experts.groups)
+    require(
+        not left_over and experts.chosen <= each * min(experts.chosen_groups, experts.groups),
+        "config.json: the experts must form equal groups, with enough of them in the chosen ones",
+    )
+    return experts
+
+
 def _check_value(name: str, key: str, value: object) -> None:
-    if name in ("rope_theta", "norm_eps"):
+    if name in ("rope_theta", "norm_eps", "rotary_share", "experts.scale"):
         is_valid = isinstance(value, int | float) and 0 < value < math.inf
         require(is_valid, f"config.json: {key} must be a positive number, not {value!r}")
     elif name == "tied_head":
         require(isinstance(value, bool), f"config.json: {key} must be true or false, not {value!r}")
-    elif name == "mask_id":
+    elif name in ("mask_id", "experts.first_layer"):
         is_valid = isinstance(value, int) and value >= 0
-        require(is_valid, f"config.json: {key} must be a token id, not {value!r}")
+        require(is_valid, f"config.json: {key} must be 0 or more, not {value!r}")
     else:
-        require_count(f"config.json: {key}", value, _MAX_LAYERS if name == "layers" else None)
+        require_count(f"config.json: {key}", value, _LIMITS.get(name))
 
 
 def _refuse_unimplemented(hub: Json, family: Family) -> None:
@@ -85,5 +108,6 @@ def _refuse_unimplemented(hub: Json, family: Family) -> None:
 def _is_plain(rope: object) -> bool:
     if not isinstance(rope, dict):
         return rope is None
-    plain = {"rope_type": "default", "type": "default", "partial_rotary_factor": 1}
-    return all(key == "rope_theta" or plain.get(key) == value for key, value in rope.items())
+    kinds = [rope.get(key, "default") for key in ("rope_type", "type")]
+    known = {"rope_type", "type", "rope_theta", "partial_rotary_factor"}
+    return kinds == ["default"] * 2 and rope.keys() <= known | {"original_max_position_embeddings"}

@@ -1,5 +1,7 @@
 """Weights in the hub's layout: safetensors files, with an index if there are several."""
 
+import contextlib
+import functools
 import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -33,15 +35,16 @@ def tensor_table(config: ModelConfig, family: Family) -> dict[str, Shapes]:
     """For each of our weights, the hub tensors that it is made of, with their shapes."""
     table = {}
     for name, shape in weight_shapes(config).items():
-        module, _, kind = name.rpartition(".")
-        layer = re.findall(r"\d+", module)
-        sources = family.tensors[re.sub(r"\d+", "{}", module)]
-        is_qkv = module.endswith("qkv")
-        rows = config.qkv_widths if is_qkv else [shape[0] // len(sources)] * len(sources)
-        suffix = "bias" if kind == "bias" else "weight"
+        layer, pattern = re.findall(r"\d+", name), re.sub(r"\d+", "{}", name)
+        module, _, kind = pattern.rpartition(".")
+        suffix = ".bias" if kind == "bias" else ".weight"
+        sources = family.tensors.get(pattern) or [each + suffix for each in family.tensors[module]]
+        experts, rows, *columns = shape if len(shape) == 3 else (1, *shape)
+        shares = config.qkv_widths if len(sources) == 3 else [rows // len(sources)] * len(sources)
         table[name] = {
-            f"{source.format(*layer)}.{suffix}": (count, *shape[1:])
-            for source, count in zip(sources, rows, strict=True)
+            source.format(*layer, expert): (share, *columns)
+            for expert in range(experts)
+            for source, share in zip(sources, shares, strict=True)
         }
     return table
 
@@ -51,6 +54,7 @@ class HubWeights:
 
     def __init__(self, folder: Path, config: ModelConfig, family: Family) -> None:
         self._folder = folder
+        self._shapes = weight_shapes(config)
         self._table = tensor_table(config, family)
         self._headers = _read_headers(folder)
         expected = {name: shape for each in self._table.values() for name, shape in each.items()}
@@ -63,16 +67,15 @@ class HubWeights:
     def read(self, part: str, names: Iterable[str]) -> Weights:
         if part == "embedding":
             self._check_copies()
-        return {name: self._fuse(self._table[name]) for name in names}
+        return {name: self._fuse(self._table[name]).reshape(self._shapes[name]) for name in names}
 
     def fingerprint(self) -> str:
         """A digest of every tensor's first and last rows: it tells checkpoints apart quickly."""
         digest = hashlib.sha256()
-        for name, header in sorted(self._headers.items()):
-            with _open(header.file) as file:
-                tensor, rows = file.get_slice(name), header.shape[0]
-                for sample in (tensor[: min(rows, 16)], tensor[max(rows - 16, 0) :]):
-                    digest.update(sample.tobytes())
+        for name, file in self._in_files(sorted(self._headers)):
+            tensor, rows = file.get_slice(name), self._headers[name].shape[0]
+            for sample in (tensor[: min(rows, 16)], tensor[max(rows - 16, 0) :]):
+                digest.update(sample.tobytes())
         return digest.hexdigest()[:16]
 
     def account(self) -> Json:
@@ -108,28 +111,30 @@ class HubWeights:
     def _check_copies(self) -> None:
         for copy, source in self._copies.items():
             require(
-                np.array_equal(self._tensor(copy), self._tensor(source)),
+                np.array_equal(self._fuse([copy]), self._fuse([source])),
                 f"{self._folder}: the config ties {copy} to {source}, but they differ",
             )
 
     def _fuse(self, names: Iterable[str]) -> np.ndarray:
-        parts = [self._tensor(name) for name in names]
+        parts = [file.get_tensor(name) for name, file in self._in_files(names)]
         if len(parts) == 1:
             return parts[0]
         is_mixed = len({part.dtype for part in parts}) > 1
         return np.concatenate(parts, dtype=np.float32 if is_mixed else None)
 
-    def _tensor(self, name: str) -> np.ndarray:
-        # Closing the file after each tensor unmaps its pages, which keeps the memory use flat.
-        with _open(self._headers[name].file) as file:
-            return file.get_tensor(name)
+    def _in_files(self, names: Iterable[str]) -> Iterator[tuple[str, Any]]:
+        """Each name with its open file. Closing the files unmaps their pages, which frees them."""
+        with contextlib.ExitStack() as stack:
+            opened = functools.cache(lambda path: stack.enter_context(_open(path)))
+            yield from ((name, opened(self._headers[name].file)) for name in names)
 
 
 def write_hub_weights(folder: Path, weights: Weights, config: ModelConfig, family: Family) -> None:
     tensors: dict[str, np.ndarray] = {}
     for name, sources in tensor_table(config, family).items():
         ends = np.cumsum([shape[0] for shape in sources.values()])
-        tensors |= zip(sources, np.split(np.asarray(weights[name]), ends[:-1]), strict=True)
+        rows = np.reshape(np.asarray(weights[name]), (-1, *next(iter(sources.values()))[1:]))
+        tensors |= zip(sources, np.split(rows, ends[:-1]), strict=True)
     safetensors.numpy.save_file(tensors, folder / SINGLE_FILE, metadata={"format": "pt"})
     # safetensors makes its files private, whatever the umask.
     (folder / SINGLE_FILE).chmod(folder.stat().st_mode & 0o666)

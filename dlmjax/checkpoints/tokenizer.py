@@ -44,9 +44,9 @@ class Tokenizer:
     def has_chat_template(self) -> bool:
         return bool(self._settings.get("chat_template"))
 
-    @property
-    def end_token(self) -> str | None:
-        return self._named_token("eos_token")
+    def named_id(self, name: str) -> int | None:
+        """The id of the token that the settings give a role, such as `eos_token`."""
+        return self.token_id(self._named_token(name) or "")
 
     def token_id(self, token: str) -> int | None:
         return self._backend.token_to_id(token)

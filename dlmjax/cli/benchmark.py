@@ -4,29 +4,33 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dlmjax.errors import require_choice, require_count
-from dlmjax.files import write_json
+from dlmjax.files import Json, write_json
 from dlmjax.progress import track
-from dlmjax.settings import DTYPE_HELP, setting
+from dlmjax.settings import setting
 
 
 @dataclass(frozen=True)
 class Options:
     workloads: tuple[str, ...] = setting(
-        (),
-        "Any of explore-prefix, explore-dual, stitch, stitch-prefix, greedy, best-of-35, dream. "
-        "Default: all.",
+        ("standard",),
+        "Names such as explore-dual or greedy, or the sets standard and other-shapes.",
     )
     size: str | None = setting(
         None, "published or tiny. Default: published if JAX sees an accelerator, else tiny."
     )
-    repeats: int = setting(5, "Timed calls a workload, after one to warm up.")
-    dtype: str | None = setting(None, DTYPE_HELP)
+    repeats: int = setting(5, "Timed rounds a workload, after one to warm up.")
+    peer: bool = setting(True, "Time transformers on greedy and best-of-35.")
+    dtype: str | None = setting(
+        None, "bfloat16 or float32. Default: bfloat16 on an accelerator, float32 on a CPU."
+    )
     json: str | None = setting(None, "Also write the results to this file.")
 
 
 def run(options: Options) -> None:
+    from dlmjax.benchmarks import peers
+    from dlmjax.benchmarks.floors import measure_ceilings
     from dlmjax.benchmarks.measure import measure
-    from dlmjax.benchmarks.workloads import WORKLOADS
+    from dlmjax.benchmarks.workloads import select
     from dlmjax.cli.console import show
     from dlmjax.reports.benchmark_table import render
     from dlmjax.runtime import devices
@@ -34,17 +38,24 @@ def run(options: Options) -> None:
     size = options.size or ("published" if devices.has_accelerator() else "tiny")
     require_choice("size", size, ("published", "tiny"))
     require_count("repeats", options.repeats)
-    workloads = {}
-    for name in options.workloads or WORKLOADS:
-        require_choice("a workload", name, WORKLOADS)
-        workloads[name] = tuple(
-            call.shrunk() if size == "tiny" else call for call in WORKLOADS[name]
-        )
-    dtype = devices.resolve_dtype(options.dtype)
+    require_choice("dtype", dtype := devices.resolve_dtype(options.dtype), ("bfloat16", "float32"))
+    workloads = select(options.workloads, is_tiny=size == "tiny")
 
     print(f"Random weights at {size} shapes, {dtype} on {devices.name()}.", flush=True)
-    rows = list(track(measure(workloads, options.repeats, dtype), "workloads", len(workloads)))
-    show(render(rows))
-    if options.json:
-        results = {"device": devices.name(), "dtype": dtype, "size": size, "rows": rows}
-        write_json(Path(options.json).expanduser(), results)
+    timed = peers.time_transformers(workloads, options.repeats, dtype) if options.peer else {}
+    ceilings = measure_ceilings(dtype)
+    rows: list[Json] = []
+    results: Json = {"device": devices.name(), "dtype": dtype, "size": size}
+    results |= {"ceilings": ceilings._asdict(), "rows": rows}
+    is_comparable = size == "published" and "H100" in devices.name()
+    for row in track(
+        measure(workloads, options.repeats, dtype, ceilings), "workloads", len(workloads)
+    ):
+        quoted = workloads[row["workload"]].quoted_peer if is_comparable else None
+        rows.append(
+            row
+            | {"peer_seconds": timed.get(row["workload"], quoted), "peer_is_quoted": bool(quoted)}
+        )
+        if options.json:
+            write_json(Path(options.json).expanduser(), results)
+    show(render(results))

@@ -45,7 +45,7 @@ def run(options: Options) -> None:
     require_count("samples", options.samples, MAX_SAMPLES)
     checkpoint = open_checkpoint(options.model)
     sampler, tokenizer = _sampler(options, checkpoint.config), checkpoint.tokenizer
-    sampler.check_model(checkpoint.config, options.model)
+    sampler.fit(checkpoint.config, options.model)
     if tokenizer is None:
         raise DlmjaxError(f"{options.model} has no tokenizer")
     encode = tokenizer.chat if options.chat and tokenizer.has_chat_template else tokenizer.encode

@@ -17,12 +17,15 @@ from dlmjax.models.transformer import Transformer
 from dlmjax.models.weights import Weights, assemble
 
 
-class Prompt(NamedTuple):
-    """What a prompt's one pass leaves for all its samples."""
+class Group(NamedTuple):
+    """What the device keeps for the samples that follow one copy of a prompt."""
 
     cache: Cache
+    own: Cache
+    """A cache for each sample's tokens. A lone sample has none, and extends the prompt's."""
     length: Int[Array, ""]
     logits: Float[Array, "vocab"]
+    """The prompt's, from which every sample draws its first token."""
 
 
 class Sample(NamedTuple):
@@ -34,73 +37,75 @@ class Sample(NamedTuple):
     non_finite: Bool[Array, ""]
 
 
-@partial(jax.jit, static_argnames="config", compiler_options=chunks.WIDE_PASS_OPTIONS)
 def read_prompts(
     weights: Weights,
-    ids: Int[Array, "prompts capacity"],
+    ids: Int[Array, "prompts width"],
     lengths: Int[Array, "prompts"],
     *,
     config: ModelConfig,
-) -> Prompt:
-    logits, cache = jax.vmap(assemble(config, weights).full_pass)(
-        ids, lengths, lengths[:, None] - 1
-    )
-    return Prompt(jax.tree.map(lambda x: x.swapaxes(1, 2), cache), lengths, logits[:, 0])
+) -> Group:
+    read = jax.vmap(assemble(config, weights).full_pass)
+    logits, cache = read(ids, lengths, lengths[:, None] - 1)
+    return Group(cache, [], lengths, logits[:, 0])
 
 
-@partial(jax.jit, donate_argnames="prompts")
-def store_prompts(prompts: Prompt, rows: Int[Array, "rows"], fresh: Prompt) -> Prompt:
-    return chunks.store(prompts, rows, fresh)
+def store_prompts(groups: Group, rows: Int[Array, "prompts copies"], read: Group) -> Group:
+    read = jax.tree.map(lambda field: jnp.repeat(field, rows.shape[1], axis=0), read)
+    if groups.own:
+        read = read._replace(cache=jax.tree.map(lambda x: x.swapaxes(1, 2), read.cache))
+    return chunks.store(groups._replace(own=[]), rows.ravel(), read)._replace(own=groups.own)
 
 
-@partial(jax.jit, static_argnames=("config", "draw"), donate_argnames="cache")
 def run_chunk(
     weights: Weights,
     roles: TokenRoles,
+    groups: Group,
     parcel: Parcel[Sample],
-    cache: Cache,
-    prompts: Prompt,
     *,
     config: ModelConfig,
     draw: Draw,
-) -> tuple[Parcel[tuple[Sample, Array]], Cache]:
-    """Writes tokens and returns the number of passes.
-
-    `parcel` has an equal run of slots for each of `prompts`. `cache` is [prompts, run, ...].
-    """
-    groups = len(prompts.length)
-    samples = jax.tree.map(lambda x: x.reshape(groups, -1, *x.shape[1:]), parcel.unpack())
+) -> tuple[Parcel[tuple[Sample, Array]], Group]:
+    """Writes tokens for [groups, size] samples, and returns the number of passes."""
+    samples = parcel.unpack()
     begin = jax.vmap(jax.vmap(partial(_begin, draw, roles), (0, None)))
-    step = partial(_step, assemble(config, weights), draw, roles)
-    step_all = partial(jax.vmap(jax.vmap(step, (None, 0, 0))), prompts)
+    step = jax.vmap(partial(_step, assemble(config, weights), draw, roles))
 
     has_new = jnp.any(samples.live & (samples.written == 0))
-    samples = jax.lax.cond(has_new, begin, lambda same, _: same, samples, prompts.logits)
-    samples, cache, passes = chunks.repeat(step_all, lambda sample: sample.live, samples, cache)
-    return pack((jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), samples), passes)), cache
+    samples = jax.lax.cond(has_new, begin, lambda same, _: same, samples, groups.logits)
+    samples, groups, passes = chunks.repeat(step, lambda sample: sample.live, samples, groups)
+    return pack((samples, passes)), groups
 
 
 def _begin(draw: Draw, roles: TokenRoles, sample: Sample, prompt_logits: Logits) -> Sample:
-    is_new = sample.live & (sample.written == 0)
-    return chunks.select(is_new, _append(draw, roles, sample, prompt_logits), sample)
+    return chunks.select(sample.written == 0, _append(draw, roles, sample, prompt_logits), sample)
 
 
 def _step(
-    model: Transformer, draw: Draw, roles: TokenRoles, prompt: Prompt, sample: Sample, cache: Cache
-) -> tuple[Sample, Cache]:
-    last = jnp.maximum(sample.written - 1, 0)
-    logits, cache = model.token_pass(sample.tokens[last], last, cache, prompt.cache, prompt.length)
-    return chunks.select(sample.live, _append(draw, roles, sample, logits[0]), sample), cache
+    model: Transformer, draw: Draw, roles: TokenRoles, samples: Sample, group: Group
+) -> tuple[Sample, Group]:
+    last = jnp.maximum(samples.written - 1, 0)
+    tokens = jnp.take_along_axis(samples.tokens, last[:, None], axis=1, mode="clip")[:, 0]
+    if group.own:
+        each = jax.vmap(model.token_pass, (0, 0, 0, None, None))
+        logits, own = each(tokens, last, group.own, group.cache, group.length)
+        logits, group = logits[:, 0], group._replace(own=own)
+    else:
+        position = group.length + last
+        logits, cache = model.window_pass(tokens, position, position[0] + 1, group.cache, None)
+        group = group._replace(cache=cache)
+    return jax.vmap(partial(_append, draw, roles))(samples, logits), group
 
 
 def _append(draw: Draw, roles: TokenRoles, sample: Sample, logits: Logits) -> Sample:
-    token = draw.sample(logits, chunks.step_key(sample.key, sample.written), roles.allowed)
+    key = chunks.step_key(sample.key, sample.written)
+    token = draw.sample(logits, key, roles.allowed_at(sample.written))
     written = sample.written + 1
     non_finite = ~jnp.isfinite(logits).all()
-    return sample._replace(
-        tokens=sample.tokens.at[sample.written].set(token, mode="drop"),
+    appended = sample._replace(
+        tokens=jnp.where(jnp.arange(len(sample.tokens)) == sample.written, token, sample.tokens),
         written=written,
         live=(written < len(sample.tokens)) & ~roles.ends_work[token] & ~non_finite,
         needs_check=sample.needs_check | roles.may_stop[token],
         non_finite=non_finite,
     )
+    return chunks.select(sample.live, appended, sample)

@@ -7,10 +7,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-# For many positions cuBLAS is as fast as XLA's tuned kernels and compiles in half the time.
-# For one token a sample it is slower.
-WIDE_PASS_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
-
 # Bounds how long Ctrl-C, a progress line or a finished record can wait.
 _MAX_PASSES = 64
 # Idle slots waste this share of a pass at most; handing back sooner would cost more round trips.
@@ -24,6 +20,10 @@ class TokenRoles(NamedTuple):
     ends_work: Bool[Array, "vocab"]
     may_stop: Bool[Array, "vocab"]
     """Tokens that could complete a stop string; only the host can tell if they do."""
+    earliest_end: Int[Array, ""]
+
+    def allowed_at(self, index: Int[Array, ""]) -> Bool[Array, "vocab"]:
+        return self.allowed & ~(self.ends_text & (index < self.earliest_end))
 
 
 class SlotState(Protocol):
@@ -71,11 +71,15 @@ def select(condition: Bool[Array, ""], chosen: Tree, otherwise: Tree) -> Tree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
 
 
-def store(slots: Tree, rows: Int[Array, "rows"], fresh: Tree) -> Tree:
-    """Writes `fresh` into `rows`. Rows past the last slot are padding and are dropped."""
-    return jax.tree.map(
-        lambda old, new: old.at[rows].set(new, mode="drop", unique_indices=True), slots, fresh
-    )
+def store(slots: Tree, rows: Int[Array, "rows"] | None, fresh: Tree) -> Tree:
+    """Writes `fresh` at the start of `rows`. Rows past the last slot are dropped."""
+
+    def write(old: Array, new: Array) -> Array:
+        if rows is None:
+            return jax.lax.dynamic_update_slice(old, new, [0] * old.ndim)
+        return old.at[rows, *map(slice, new.shape[1:])].set(new, mode="drop", unique_indices=True)
+
+    return jax.tree.map(write, slots, fresh)
 
 
 def step_key(key_data: Array, step: Array | int) -> Array:

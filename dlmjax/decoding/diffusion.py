@@ -1,7 +1,7 @@
 """The diffusion loop: one step for one rollout, mapped over slots."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,14 +19,28 @@ from dlmjax.models.transformer import Transformer
 from dlmjax.models.weights import Weights, assemble
 
 UNFILLED = -1
+GIVEN = -2
+"""Where blocks are aligned, the prompt's part of the first one, and all past the last."""
+
+PassKind = Literal["first", "full", "commit", "window"]
+
+
+class Pass(NamedTuple):
+    """A `first` pass is one full pass for rollouts that still have the same canvas.
+
+    A `commit` is a window over the block before too, whose final keys and values it keeps.
+    """
+
+    kind: PassKind
+    width: int
 
 
 class Rollout(NamedTuple):
     canvas: Int[Array, "capacity"]
     """The prompt, the positions to fill, then padding."""
     prompt_length: Int[Array, ""]
-    filled_at: Int[Array, "length"]
-    """The step that filled each position after the prompt, or UNFILLED."""
+    filled_at: Int[Array, "span"]
+    """From the first block on, the step that filled each position, or UNFILLED or GIVEN."""
     passes: Int[Array, ""]
     block_passes: Int[Array, ""]
     key: UInt32[Array, "2"]
@@ -35,77 +49,80 @@ class Rollout(NamedTuple):
     non_finite: Bool[Array, ""]
 
 
-@partial(
-    jax.jit,
-    static_argnames=("config", "sampler", "window"),
-    donate_argnames="cache",
-    keep_unused=True,  # Lets a full pass reuse the buffers of the cache that it replaces.
-    compiler_options=chunks.WIDE_PASS_OPTIONS,
-)
+_FIRST_PASS_AXES: Any = Rollout(None, None, None, 0, 0, 0, 0, 0, 0)  # type: ignore[arg-type]
+
+
 def run_chunk(
     weights: Weights,
     roles: TokenRoles,
-    parcel: Parcel[tuple[Rollout, Any]],
     cache: Cache,
+    parcel: Parcel[tuple[Rollout, Any]],
     *,
     config: ModelConfig,
     sampler: Diffusion,
-    window: int | None,
+    shape: Pass,
 ) -> tuple[Parcel[tuple[Rollout, Array]], Cache]:
-    """Runs passes over a window of this width, or full ones, and returns how many.
+    """Runs passes of one shape, and returns how many.
 
     `cache` holds every slot. `parcel` holds some rollouts and their slots, or None if it has all.
     """
     rollouts, rows = parcel.unpack()
-    step = jax.vmap(partial(_step, assemble(config, weights), sampler, roles, window))
-    if sampler.cache != "none" and window is None:
-        rollouts, fresh = step(rollouts, [])
-        cache = fresh if rows is None else chunks.store(cache, rows, fresh)
-        return pack((rollouts, jnp.int32(1))), cache
-    own = cache if rows is None else jax.tree.map(lambda slots: slots[rows], cache)
-    rollouts, own, passes = chunks.repeat(step, partial(_is_running, window), rollouts, own)
+    one_step = partial(_step, assemble(config, weights), sampler, roles, shape)
+    step = jax.vmap(one_step)
+    own: Cache = []
+    if shape.kind == "first":
+        # vmap computes once what depends on unmapped arguments alone.
+        step = jax.vmap(one_step, (_FIRST_PASS_AXES, 0))
+        fields = zip(rollouts, _FIRST_PASS_AXES, strict=True)
+        rollouts = Rollout(*(field[0] if axis is None else field for field, axis in fields))
+    elif shape.kind != "full":
+        own = cache if rows is None else jax.tree.map(lambda slots: slots[rows], cache)
+    if sampler.cache != "none" and shape.kind != "window":
+        rollouts, own = step(rollouts, own)
+        return pack((rollouts, jnp.int32(1))), chunks.store(cache, rows, own)
+    rollouts, own, passes = chunks.repeat(step, partial(_is_running, shape), rollouts, own)
     # Each window pass overwrites all that the last one wrote, so a copy need not be stored back.
     return pack((rollouts, passes)), own if rows is None else cache
 
 
-def _is_running(window: int | None, rollout: Rollout) -> Array:
-    """A rollout sits out window passes until its block has had a full one."""
-    return rollout.live if window is None else rollout.live & (rollout.block_passes > 0)
+def _is_running(shape: Pass, rollout: Rollout) -> Array:
+    """A rollout sits out window passes until another kind has opened its block."""
+    return rollout.live & (rollout.block_passes > 0) if shape.kind == "window" else rollout.live
 
 
 def _step(
     model: Transformer,
     sampler: Diffusion,
     roles: TokenRoles,
-    window: int | None,
+    shape: Pass,
     rollout: Rollout,
     cache: Cache,
 ) -> tuple[Rollout, Cache]:
-    blocks_done = jnp.sum(rollout.filled_at != UNFILLED) // sampler.block
-    number = jnp.minimum(blocks_done, sampler.length // sampler.block - 1)
-    start = rollout.prompt_length + number * sampler.block
-    if window is None:
-        logits, cache = _full_pass(model, sampler, rollout, start)
+    number = jnp.argmax(rollout.filled_at == UNFILLED) // sampler.block
+    start = sampler.origin(rollout.prompt_length) + number * sampler.block
+    if shape.kind in ("first", "full"):
+        logits, cache = _full_pass(model, sampler, rollout, start, shape.width)
     else:
-        positions = start + jnp.arange(window)
-        length = rollout.prompt_length + sampler.length
-        rows = _predicting_rows(model.config, jnp.arange(sampler.block))
+        behind = sampler.block if shape.kind == "commit" else 0
+        positions = jnp.maximum(start - behind, 0) + jnp.arange(shape.width)
+        length = sampler.end(rollout.prompt_length)
+        rows = _predicting_rows(model.config, behind + jnp.arange(sampler.block))
         logits, cache = model.window_pass(rollout.canvas[positions], positions, length, cache, rows)
     advanced = _fill(sampler, roles, rollout, number, logits)
-    return chunks.select(_is_running(window, rollout), advanced, rollout), cache
+    return chunks.select(_is_running(shape, rollout), advanced, rollout), cache
 
 
 def _full_pass(
-    model: Transformer, sampler: Diffusion, rollout: Rollout, start: Array
+    model: Transformer, sampler: Diffusion, rollout: Rollout, start: Array, width: int
 ) -> tuple[Float[Array, "block vocab"], Cache]:
-    length = rollout.prompt_length + sampler.length
+    canvas, length = rollout.canvas[:width], jnp.minimum(sampler.end(rollout.prompt_length), width)
     rows = _predicting_rows(model.config, start + jnp.arange(sampler.block))
     if not sampler.guidance:
-        logits, cache = model.full_pass(rollout.canvas, length, rows)
+        logits, cache = model.full_pass(canvas, length, rows)
         return logits, [] if sampler.cache == "none" else cache
-    in_prompt = jnp.arange(len(rollout.canvas)) < rollout.prompt_length
-    unprompted = jnp.where(in_prompt, jnp.array(model.config.mask_id), rollout.canvas)
-    both = jnp.stack([rollout.canvas, unprompted]), jnp.stack([length, length])
+    in_prompt = jnp.arange(width) < rollout.prompt_length
+    unprompted = jnp.where(in_prompt, jnp.array(model.config.mask_id), canvas)
+    both = jnp.stack([canvas, unprompted]), jnp.stack([length, length])
     (guided, unguided), _ = jax.vmap(partial(model.full_pass, rows=rows))(*both)
     return unguided + (sampler.guidance + 1) * (guided - unguided), []
 
@@ -125,7 +142,9 @@ def _fill(
     offsets = number * sampler.block + jnp.arange(sampler.block)
     masked = rollout.filled_at[offsets] == UNFILLED
     keys = jax.random.split(chunks.step_key(rollout.key, 2 * rollout.passes), (sampler.block, 2))
-    tokens, confidence = jax.vmap(partial(_propose, sampler, roles))(logits, keys)
+    origin = sampler.origin(rollout.prompt_length)
+    indices = origin + offsets - rollout.prompt_length
+    tokens, confidence = jax.vmap(partial(_propose, sampler, roles))(logits, keys, indices)
     if sampler.defer_end:
         is_end = roles.ends_text[tokens]
         confidence = jnp.where(is_end & jnp.any(masked & ~is_end), -jnp.inf, confidence)
@@ -141,33 +160,39 @@ def _fill(
     def write(array: Array, at: Array, values: Array) -> Array:
         return array.at[at].set(jnp.where(chosen, values, array[at]), unique_indices=True)
 
-    canvas = write(rollout.canvas, rollout.prompt_length + offsets, tokens)
+    canvas = write(rollout.canvas, origin + offsets, tokens)
     filled_at = write(rollout.filled_at, offsets, step)
-    answer = jax.lax.dynamic_slice_in_dim(canvas, rollout.prompt_length, sampler.length)
+    answer = jax.lax.dynamic_slice_in_dim(canvas, origin, sampler.span)
     settled = _settled(filled_at)
-    newly_settled = settled & ~_settled(rollout.filled_at)
+    is_block_done = ~jnp.any(masked & ~chosen)
+    has_ended = jnp.any(settled & roles.ends_work[answer])
+    if sampler.end_check != "pass":
+        wrote_end = jnp.any(chosen & roles.ends_work[tokens]) & (sampler.end_check == "end_token")
+        has_ended &= is_block_done | wrote_end
+    may_stop = settled & ~_settled(rollout.filled_at) & roles.may_stop[answer]
     non_finite = ~jnp.isfinite(logits).all() | jnp.any(masked & jnp.isnan(confidence))
     return rollout._replace(
         canvas=canvas,
         filled_at=filled_at,
         passes=rollout.passes + 1,
-        block_passes=jnp.where(jnp.any(masked & ~chosen), rollout.block_passes + 1, 0),
-        live=~(settled.all() | jnp.any(settled & roles.ends_work[answer]) | non_finite),
-        needs_check=rollout.needs_check | jnp.any(newly_settled & roles.may_stop[answer]),
+        block_passes=jnp.where(is_block_done, 0, rollout.block_passes + 1),
+        live=jnp.any(filled_at == UNFILLED) & ~has_ended & ~non_finite,
+        needs_check=rollout.needs_check | may_stop.any(),
         non_finite=non_finite,
     )
 
 
 def _propose(
-    sampler: Diffusion, roles: TokenRoles, logits: Array, keys: Array
+    sampler: Diffusion, roles: TokenRoles, logits: Array, keys: Array, index: Array
 ) -> tuple[Array, Array]:
     draw_key, confidence_key = keys
-    token = sampler.draw.sample(logits, draw_key, roles.allowed)
+    token = sampler.draw.sample(logits, draw_key, roles.allowed_at(index))
     proposal = Proposal(token, logits, sampler.draw.probabilities(logits), confidence_key)
     return token, sampler.confidence(proposal)
 
 
-def _settled(filled_at: Array) -> Bool[Array, "length"]:
-    """The positions with no mask at or before them."""
+def _settled(filled_at: Array) -> Bool[Array, "span"]:
+    """The filled positions with no mask before them."""
     positions = jnp.arange(len(filled_at))
-    return positions < jnp.min(positions, where=filled_at == UNFILLED, initial=len(filled_at))
+    first_mask = jnp.min(positions, where=filled_at == UNFILLED, initial=len(filled_at))
+    return (positions < first_mask) & (filled_at != GIVEN)

@@ -55,6 +55,21 @@ class Threshold:
 
 
 @dataclass(frozen=True)
+class ThresholdOrQuota(Threshold):
+    """Fills every position over the threshold, and no fewer than finish a block in `steps`."""
+
+    steps: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("steps", self.steps, _MAX_STEPS)
+
+    def __call__(self, block: Block) -> Choice:
+        share, remainder = divmod(len(block.masked), self.steps)
+        return (block.confidence > self.threshold) | block.best(share + (block.passes < remainder))
+
+
+@dataclass(frozen=True)
 class LeftmostThen:
     """Fills a block's first position alone in its first pass, then follows `rule`.
 

@@ -13,23 +13,26 @@ Content = TypeVar("Content")
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Parcel(Generic[Content]):
-    """A tree of 32-bit integers and flags, in NumPy or in JAX."""
+    """A tree of 32-bit integers and flags. On the host, every array has a row for each device."""
 
     words: Any
     structure: Any = field(metadata={"static": True})
     layout: tuple[tuple[tuple[int, ...], np.dtype], ...] = field(metadata={"static": True})
 
     def unpack(self) -> Content:
-        leaves, start = [], 0
+        leaves, start, devices = [], 0, self.words.shape[:-1]
         for shape, dtype in self.layout:
             end = start + math.prod(shape)
-            leaves.append(self.words[start:end].reshape(shape).astype(dtype))
+            leaves.append(self.words[..., start:end].reshape(devices + shape).astype(dtype))
             start = end
         return jax.tree.unflatten(self.structure, leaves)
 
 
 def pack(content: Content) -> Parcel[Content]:
     leaves, structure = jax.tree.flatten(content)
-    join = np.concatenate if isinstance(leaves[0], np.ndarray) else jax.numpy.concatenate
-    words = join([leaf.astype(np.int32).ravel() for leaf in leaves])
-    return Parcel(words, structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves))
+    is_on_host = isinstance(leaves[0], np.ndarray)
+    devices = leaves[0].shape[:1] if is_on_host else ()
+    join = np.concatenate if is_on_host else jax.numpy.concatenate
+    words = join([leaf.astype(np.int32).reshape(*devices, -1) for leaf in leaves], axis=-1)
+    layout = tuple((leaf.shape[len(devices) :], leaf.dtype) for leaf in leaves)
+    return Parcel(words, structure, layout)

@@ -1,6 +1,7 @@
 """The published diffusion samplers, under their authors' names for the settings.
 
-Like the originals, they fill the whole canvas. Replace `stop` to end a rollout with its text.
+Like the originals, all but `llada2` fill the whole canvas.
+Replace `stop` to end a rollout with its text.
 """
 
 from dataclasses import replace
@@ -13,6 +14,7 @@ from dlmjax.decoding.fill_rules import (
     Quota,
     RandomSchedule,
     Threshold,
+    ThresholdOrQuota,
 )
 from dlmjax.decoding.samplers import Autoregressive, CacheKind, Diffusion, Sampler, Stop
 from dlmjax.errors import require, require_choice, require_count
@@ -139,9 +141,40 @@ def fastdllm_dream_cached(
     return replace(sampler, block_length=block_length, fill=fill, cache=cache)
 
 
+def llada2(
+    *,
+    length: int = 128,
+    block_length: int = 32,
+    steps: int = 32,
+    threshold: float = 0.95,
+    minimal_topk: int = 1,
+    eos_early_stop: bool = True,
+    temperature: float = 0.0,
+    top_p: float = 1.0,
+    top_k: int | None = None,
+    cache: CacheKind = "blocks",
+) -> Diffusion:
+    """LLaDA 2.0's sampler. `steps` is the most for one block. Its cache changes no output."""
+    for name, count in (("length", length), ("steps", steps), ("minimal_topk", minimal_topk)):
+        require_count(name, count)
+    draw = Draw(temperature, top_p, top_k)
+    return Diffusion(
+        length=length,
+        block_length=block_length,
+        draw=draw if temperature else Draw(),
+        confidence=confidences.DrawProbability(),
+        fill=ThresholdOrQuota(threshold, min(steps, max(1, length // minimal_topk))),
+        cache=cache,
+        aligned=True,
+        end_check="end_token" if eos_early_stop else "block",
+    )
+
+
 def greedy(config: ModelConfig, length: int = 64) -> Sampler:
-    """The family's own sampler at temperature 0, a step a token, ending with its text."""
+    """The family's own sampler at temperature 0, ending with its text."""
     if config.causal:
         return Autoregressive(length=length)
+    if config.attention_block:
+        return llada2(length=length)
     sampler = dream(length=length) if config.shifted else llada(length=length, block_length=length)
     return replace(sampler, stop=Stop())

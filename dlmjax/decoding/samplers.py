@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, Protocol, get_args
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Protocol, get_args
 
 from dlmjax.decoding.confidences import Confidence, ModelProbability
 from dlmjax.decoding.draws import Draw
@@ -11,7 +11,8 @@ from dlmjax.decoding.fill_rules import FillRule, LeftmostThen, Threshold
 from dlmjax.errors import require, require_choice, require_count, require_type
 from dlmjax.models.config import ModelConfig
 
-CacheKind = Literal["none", "prefix", "dual"]
+CacheKind = Literal["none", "prefix", "dual", "blocks"]
+EndCheck = Literal["pass", "end_token", "block"]
 
 
 class Closer(Protocol):
@@ -36,11 +37,15 @@ class Stop:
     in_leading_space: bool = True
     """Whether strings also count in the white space that a text begins with."""
     closer: Closer | None = None
+    earliest: int = 0
+    """No end token is drawn among the first this many."""
 
     def __post_init__(self) -> None:
         strings = (self.strings,) if isinstance(self.strings, str) else tuple(self.strings)
         require(all(strings), "a stop string must not be empty")
         require(isinstance(self.ids, Iterable), "stop ids must be a list")
+        if self.earliest:
+            require_count("earliest", self.earliest, 2**30)
         object.__setattr__(self, "strings", strings)
         object.__setattr__(self, "ids", tuple(self.ids))
 
@@ -55,9 +60,11 @@ class Autoregressive:
     def __post_init__(self) -> None:
         _check_shared_settings(self)
 
-    def check_model(self, config: ModelConfig, name: str) -> None:
+    def fit(self, config: ModelConfig, name: str) -> ModelConfig:
+        """The model as this sampler runs it, or an error if it cannot."""
         _refuse_reward_model(config, name)
         require(config.causal, f"{name} is a diffusion model; this needs an autoregressive one")
+        return config
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,15 +83,24 @@ class Diffusion:
     defer_end: bool = False
     """Whether end tokens wait until no other token is proposed in the block."""
     stop: Stop = field(default_factory=Stop)
+    aligned: bool = False
+    """Whether blocks count from the start of the prompt, as LLaDA 2.0's attention does."""
+    end_check: EndCheck = "pass"
+    """A settled end token stops the work after any pass, after one that wrote an end token or
+    finished a block, or only after the block."""
+    mask_id: int | None = None
+    """For a checkpoint whose files do not name their mask."""
 
     def __post_init__(self) -> None:
         _check_shared_settings(self)
         require_count("block_length", self.block)
         require(
-            self.length % self.block == 0,
+            self.aligned or self.length % self.block == 0,
             f"block_length {self.block} must divide length {self.length}",
         )
-        require_choice("cache", self.cache, get_args(CacheKind))
+        caches = ("none", "blocks") if self.aligned else ("none", "prefix", "dual")
+        require_choice("cache", self.cache, caches)
+        require_choice("end_check", self.end_check, get_args(EndCheck))
         require(0 <= self.guidance < math.inf, f"guidance must be 0 or more, not {self.guidance}")
         require(self.cache == "none" or not self.guidance, "guidance does not work with a cache")
         for name, part in (("confidence", self.confidence), ("fill", self.fill)):
@@ -99,13 +115,41 @@ class Diffusion:
     def block(self) -> int:
         return self.length if self.block_length is None else self.block_length
 
-    def check_model(self, config: ModelConfig, name: str) -> None:
+    @property
+    def span(self) -> int:
+        """The most positions in a rollout's blocks."""
+        return (-(-self.length // self.block) + 1) * self.block if self.aligned else self.length
+
+    def origin(self, prompt_length: Any) -> Any:
+        """Where the first block starts."""
+        return prompt_length - prompt_length % self.block if self.aligned else prompt_length
+
+    def end(self, prompt_length: Any) -> Any:
+        """Where the last block ends."""
+        end = prompt_length + self.length
+        return end + -end % self.block if self.aligned else end
+
+    def fit(self, config: ModelConfig, name: str) -> ModelConfig:
+        """The model as this sampler runs it, or an error if it cannot."""
         _refuse_reward_model(config, name)
         require(not config.causal, f"{name} is an autoregressive model; this needs a diffusion one")
         require(
             not config.shifted or self.cache == "none" or isinstance(self.fill, LeftmostThen),
             f"{name} predicts each position from the one before, so with a cache its fill rule "
             "must be wrapped in LeftmostThen, as in the fastdllm_dream_cached preset",
+        )
+        require(
+            self.aligned == bool(config.attention_block),
+            f"{name} {'does not attend' if self.aligned else 'attends'} block by block, so its "
+            f"sampler must have aligned={not self.aligned}; the llada2 preset is aligned",
+        )
+        mask_id = config.mask_id if self.mask_id is None else self.mask_id
+        require(
+            mask_id in range(config.vocab_size),
+            f"{name} needs the id of its mask, from a tokenizer or as the sampler's mask_id",
+        )
+        return replace(
+            config, mask_id=mask_id, attention_block=self.block if self.aligned else None
         )
 
 

@@ -1,11 +1,13 @@
 """The three ways in which one sequence's queries meet keys and values."""
 
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
+
+from dlmjax.models import hardware
 
 Heads = Float[Array, "positions heads head_width"]
 Scalar = Int[Array, ""]
@@ -17,20 +19,37 @@ class KeysValues(NamedTuple):
 
 
 Cache = list[KeysValues]
-"""An entry a layer. Diffusion keeps [positions, heads, d]; autoregression [heads, positions, d]."""
+"""An entry a layer: [positions, heads, d], or heads first where samples share a prompt."""
 
 
 def over_sequence(
-    queries: Heads, fresh: KeysValues, *, length: Scalar, causal: bool
+    queries: Heads, fresh: KeysValues, *, visible: Array | None
 ) -> tuple[Heads, KeysValues]:
-    """Attends to the first `length` positions; the rest is padding."""
-    attend = partial(jax.nn.dot_product_attention, queries, *fresh, implementation=_kernel(queries))
-    if causal:  # The causal mask already hides padding on the right.
-        return attend(is_causal=True), fresh
-    lengths = length[None]
-    # JAX 0.10 can vmap the cuDNN kernel only if both lengths vary with the batch.
-    attended = attend(key_value_seq_lengths=lengths, query_seq_lengths=0 * lengths + len(queries))
-    return attended, fresh
+    """`visible` is how many positions all queries see, or each one does. None is causal."""
+    is_fused = hardware.has_fused_attention(queries.shape[-1], queries.dtype)
+    attend = partial(
+        jax.nn.dot_product_attention,
+        key=fresh.keys,
+        value=fresh.values,
+        implementation="cudnn" if is_fused else "xla",
+    )
+    if visible is None:  # The causal mask already hides padding on the right.
+        return attend(queries, is_causal=True), fresh
+    if visible.ndim:
+        mask = jnp.arange(len(fresh.keys)) < visible[:, None]
+        # cuDNN's rule for vmap needs a mask for every head.
+        return attend(queries, mask=jnp.tile(mask, (queries.shape[1], 1, 1))), fresh
+
+    def within_length(queries: Heads) -> Heads:
+        # JAX 0.10 can vmap the cuDNN kernel only if both lengths vary with the batch.
+        keys_seen, queries_seen = visible[None], 0 * visible[None] + len(queries)
+        return attend(queries, key_value_seq_lengths=keys_seen, query_seq_lengths=queries_seen)
+
+    if len(queries) > 1:
+        return within_length(queries), fresh
+    # One token's heads stand in as positions, so that those which share keys read them once.
+    grouped = queries.reshape(fresh.keys.shape[1], -1, queries.shape[-1]).swapaxes(0, 1)
+    return within_length(grouped).swapaxes(0, 1).reshape(queries.shape), fresh
 
 
 def over_window(
@@ -39,14 +58,14 @@ def over_window(
     *,
     kept: KeysValues,
     positions: Int[Array, "window"],
-    length: Scalar,
+    visible: Array,
 ) -> tuple[Heads, KeysValues]:
     """Attends to fresh keys and values at `positions`, and to the kept ones elsewhere."""
 
     def overwrite(old: Array, new: Array) -> Array:
         return old.at[positions].set(new, mode="drop", unique_indices=True)
 
-    return over_sequence(queries, jax.tree.map(overwrite, kept, fresh), length=length, causal=False)
+    return over_sequence(queries, jax.tree.map(overwrite, kept, fresh), visible=visible)
 
 
 def over_prompt_and_own(
@@ -77,14 +96,3 @@ def over_prompt_and_own(
     on_prompt, on_own = jnp.split(jax.nn.softmax(both).astype(queries.dtype), [prompt_capacity], -1)
     attended = mix(on_prompt, prompt.values) + mix(on_own, own.values)
     return attended.astype(queries.dtype).reshape(queries.shape), own
-
-
-def has_fused_kernel(head_width: int, dtype: jax.typing.DTypeLike) -> bool:
-    """Whether cuDNN's flash attention, which never stores the scores, serves these heads."""
-    capability = getattr(jax.devices()[0], "compute_capability", "")
-    is_recent_nvidia = capability.replace(".", "").isdigit() and float(capability) >= 8
-    return is_recent_nvidia and dtype == jnp.bfloat16 and head_width in (64, 128)
-
-
-def _kernel(queries: Heads) -> Literal["cudnn", "xla"]:
-    return "cudnn" if has_fused_kernel(queries.shape[-1], queries.dtype) else "xla"

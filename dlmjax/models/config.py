@@ -4,6 +4,20 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, kw_only=True)
+class ExpertsConfig:
+    count: int
+    chosen: int
+    groups: int
+    chosen_groups: int
+    shared: int
+    """How many more experts every token goes through."""
+    width: int
+    scale: float
+    first_layer: int
+    """The layers before this one have a plain feed-forward."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelConfig:
     vocab_size: int
     width: int
@@ -23,12 +37,24 @@ class ModelConfig:
     """Whether a diffusion model's output at a position predicts the next one, as Dream's does."""
     scores_steps: bool = False
     """Whether the head gives two logits, for a wrong and a right step, in place of tokens."""
+    value_head: bool = False
+    """Whether that head gives a single value instead, as AceCodeRM's does."""
+    qk_norm: bool = False
+    rotary_share: float = 1.0
+    attention_block: int | None = None
+    """Set where a position sees only its own block and earlier ones, as in LLaDA 2.0."""
+    experts: ExpertsConfig | None = None
+    fp8: bool = False
+    """Whether the layers' matrices are held, and multiplied, in eight bits."""
 
     @property
     def causal(self) -> bool:
-        return self.mask_id is None
+        return self.mask_id is None and self.attention_block is None
 
     @property
     def qkv_widths(self) -> tuple[int, int, int]:
         kv_width = self.kv_heads * self.head_width
         return self.heads * self.head_width, kv_width, kv_width
+
+    def experts_in(self, layer: int) -> ExpertsConfig | None:
+        return self.experts if self.experts and layer >= self.experts.first_layer else None

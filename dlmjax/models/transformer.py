@@ -1,70 +1,59 @@
 """The decoder that every family shares, written for one sequence; callers vmap it."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jax.tree_util import Partial
+from jaxtyping import Array, Int
 
 from dlmjax.models import attention
 from dlmjax.models.attention import Cache, Heads, KeysValues, Scalar
-from dlmjax.models.config import ModelConfig
+from dlmjax.models.config import ExpertsConfig, ModelConfig
+from dlmjax.models.experts import Experts
+from dlmjax.models.parts import Hidden, Linear, RMSNorm, gated
 
 Ids = Int[Array, "positions"]
-Hidden = Float[Array, "positions width"]
 Rotation = tuple[Array, Array]
 Attend = Callable[[Heads, KeysValues], tuple[Heads, KeysValues]]
 
 
-class Linear(nnx.Module):
-    """Keeps the hub's [out, in] layout, so that loading never transposes."""
-
-    def __init__(self, inputs: int, outputs: int, *, bias: bool = False) -> None:
-        self.weight = nnx.Param(jnp.zeros((outputs, inputs)))
-        self.bias = nnx.Param(jnp.zeros(outputs)) if bias else None
-
-    def __call__(self, x: Array, dtype: jax.typing.DTypeLike | None = None) -> Array:
-        y = jnp.einsum("...i,oi->...o", x, self.weight[...], preferred_element_type=dtype)
-        return y if self.bias is None else y + self.bias[...]
-
-
-class RMSNorm(nnx.Module):
-    def __init__(self, config: ModelConfig) -> None:
-        self.scale = nnx.Param(jnp.ones(config.width))
-        self.eps = config.norm_eps
-
-    def __call__(self, x: Hidden) -> Hidden:
-        wide = x.astype(jnp.float32)
-        normed = wide * jax.lax.rsqrt(jnp.mean(wide**2, axis=-1, keepdims=True) + self.eps)
-        return normed.astype(x.dtype) * self.scale[...]
-
-
 class Layer(nnx.Module):
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig, experts: ExpertsConfig | None) -> None:
+        width, eps, fp8 = config.width, config.norm_eps, config.fp8
         self.config = config
-        self.attention_norm = RMSNorm(config)
-        self.qkv = Linear(config.width, sum(config.qkv_widths), bias=config.qkv_bias)
-        self.attention_out = Linear(config.qkv_widths[0], config.width)
-        self.mlp_norm = RMSNorm(config)
-        self.gate_up = Linear(config.width, 2 * config.mlp_width)
-        self.down = Linear(config.mlp_width, config.width)
+        self.attention_norm = RMSNorm(width, eps)
+        self.qkv = Linear(width, sum(config.qkv_widths), bias=config.qkv_bias, fp8=fp8)
+        if config.qk_norm:
+            self.query_norm = RMSNorm(config.head_width, eps)
+            self.key_norm = RMSNorm(config.head_width, eps)
+        self.attention_out = Linear(config.qkv_widths[0], width, fp8=fp8)
+        self.mlp_norm = RMSNorm(width, eps)
+        self.experts = Experts(width, experts) if experts else None
+        if not experts:
+            self.gate_up = Linear(width, 2 * config.mlp_width, fp8=fp8)
+            self.down = Linear(config.mlp_width, width, fp8=fp8)
 
+    @jax.jit  # Layers of one shape are then traced once, not once each.
     def __call__(
         self, hidden: Hidden, rotation: Rotation, attend: Attend, rows: Ids | None
     ) -> tuple[Hidden, KeysValues]:
         config = self.config
         heads = self.qkv(self.attention_norm(hidden)).reshape(len(hidden), -1, config.head_width)
         queries, keys, values = jnp.split(heads, [config.heads, config.heads + config.kv_heads], 1)
+        if config.qk_norm:
+            queries, keys = self.query_norm(queries), self.key_norm(keys)
         fresh = KeysValues(_rotate(keys, rotation), values)
         attended, cached = attend(_rotate(queries, rotation), fresh)
         if rows is not None:
             hidden, attended = hidden[rows], attended[rows]
         hidden += self.attention_out(attended.reshape(len(hidden), -1))
-        gate, up = jnp.split(self.gate_up(self.mlp_norm(hidden)), 2, axis=-1)
-        return hidden + self.down(jax.nn.silu(gate) * up), cached
+        return hidden + self._feed_forward(self.mlp_norm(hidden)), cached
+
+    def _feed_forward(self, x: Hidden) -> Hidden:
+        return self.down(gated(self.gate_up(x))) if self.experts is None else self.experts(x)
 
 
 class StepHead(nnx.Module):
@@ -82,29 +71,43 @@ class Transformer(nnx.Module):
     def __init__(self, config: ModelConfig) -> None:
         self.config = config
         self.embedding = Linear(config.width, config.vocab_size)
-        self.layers = nnx.List([Layer(config) for _ in range(config.layers)])
-        self.norm = RMSNorm(config)
+        self.layers = nnx.List([Layer(config, config.experts_in(n)) for n in range(config.layers)])
+        self.norm = RMSNorm(config.width, config.norm_eps)
         self.head = _head(config)
 
     def full_pass(self, ids: Ids, length: Scalar, rows: Ids | None = None) -> tuple[Array, Cache]:
         """Computes a whole sequence, padded on the right beyond `length`."""
-        attend = partial(attention.over_sequence, length=length, causal=self.config.causal)
-        return self._run(ids, jnp.arange(len(ids)), [attend] * self.config.layers, rows)
+        positions = jnp.arange(len(ids))
+        visible = None if self.config.causal else self._visible(positions, length)
+        attend = Partial(attention.over_sequence, visible=visible)
+        return self._run(ids, positions, [attend] * self.config.layers, rows)
 
     def window_pass(
-        self, ids: Ids, positions: Ids, length: Scalar, cache: Cache, rows: Ids
+        self, ids: Ids, positions: Ids, length: Scalar, cache: Cache, rows: Ids | None
     ) -> tuple[Array, Cache]:
-        """Recomputes `positions` of a canvas against the cache of an earlier full pass."""
-        attend = partial(attention.over_window, positions=positions, length=length)
-        return self._run(ids, positions, [partial(attend, kept=kept) for kept in cache], rows)
+        """Computes `positions` of a sequence against the cache of earlier passes."""
+        window = {"positions": positions, "visible": self._visible(positions, length)}
+        attends = [Partial(attention.over_window, kept=kept, **window) for kept in cache]
+        return self._run(ids, positions, attends, rows)
 
     def token_pass(
         self, token: Scalar, index: Scalar, own: Cache, prompt: Cache, prompt_length: Scalar
     ) -> tuple[Array, Cache]:
-        """Computes a sample's token number `index`, counted from the end of its prompt."""
-        attend = partial(attention.over_prompt_and_own, prompt_length=prompt_length, index=index)
-        attends = [partial(attend, prompt=p, own=o) for p, o in zip(prompt, own, strict=True)]
+        """Computes a sample's token number `index`, after a prompt whose cache is shared."""
+        place = {"prompt_length": prompt_length, "index": index}
+        attends = [
+            Partial(attention.over_prompt_and_own, prompt=shared, own=kept, **place)
+            for shared, kept in zip(prompt, own, strict=True)
+        ]
         return self._run(token[None], (prompt_length + index)[None], attends, None)
+
+    def _visible(self, positions: Ids, length: Scalar) -> Array:
+        """How many positions each of these sees, or one number if they all see as many."""
+        block = self.config.attention_block
+        if block is None:
+            return jnp.asarray(length)
+        ends = jnp.minimum(length, (positions // block + 1) * block)
+        return ends[0] if len(positions) <= block else ends
 
     def _run(
         self, ids: Ids, positions: Ids, attends: Sequence[Attend], rows: Ids | None
@@ -124,17 +127,20 @@ class Transformer(nnx.Module):
 
 def _head(config: ModelConfig) -> StepHead | Linear | None:
     if config.scores_steps:
-        return StepHead(config)
+        return Linear(config.width, 1, bias=True) if config.value_head else StepHead(config)
     return None if config.tied_head else Linear(config.width, config.vocab_size)
 
 
 def _rotation(positions: Ids, config: ModelConfig) -> Rotation:
-    exponents = np.arange(0, config.head_width, 2, dtype=np.float32) / config.head_width
+    rotated = int(config.head_width * config.rotary_share)
+    exponents = np.arange(0, rotated, 2, dtype=np.float32) / rotated
     angles = positions[:, None, None] * (1 / np.float32(config.rope_theta) ** exponents)
     return jnp.cos(angles), jnp.sin(angles)
 
 
 def _rotate(heads: Heads, rotation: Rotation) -> Heads:
     cos, sin = rotation
-    low, high = jnp.split(heads.astype(jnp.float32), 2, axis=-1)
-    return jnp.concatenate([low * cos - high * sin, high * cos + low * sin], -1).astype(heads.dtype)
+    half = cos.shape[-1]
+    low, high, rest = jnp.split(heads.astype(jnp.float32), [half, 2 * half], axis=-1)
+    turned = [low * cos - high * sin, high * cos + low * sin, rest]
+    return jnp.concatenate(turned, axis=-1).astype(heads.dtype)

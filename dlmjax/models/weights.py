@@ -2,6 +2,7 @@
 
 import functools
 import math
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from dlmjax.models.config import ModelConfig
+from dlmjax.models.parts import quantise
 from dlmjax.models.transformer import Transformer
 
 Weights = dict[str, Any]
@@ -31,6 +33,20 @@ def assemble(config: ModelConfig, weights: Weights) -> Transformer:
     return nnx.merge(graph, nnx.traversals.unflatten_mapping(state))
 
 
+def in_fp8(config: ModelConfig, weights: Weights) -> Weights:
+    """These weights, or some of them, as a model with `fp8` set holds them."""
+    narrowed = dict(weights)
+    for module in _fp8_modules(config):
+        if (name := f"{module}.weight") in weights:
+            narrowed[name], narrowed[f"{module}.row_scales"] = jax.jit(quantise)(weights[name])
+    return narrowed
+
+
+def fp8_parameter_count(config: ModelConfig) -> int:
+    shapes = weight_shapes(config)
+    return sum(math.prod(shapes[f"{module}.weight"]) for module in _fp8_modules(config))
+
+
 def random_weights(config: ModelConfig, seed: int, dtype: jax.typing.DTypeLike) -> Weights:
     """A starting point for training, and a stand-in for published weights in timings."""
     key = jax.random.key(seed)
@@ -41,6 +57,11 @@ def random_weights(config: ModelConfig, seed: int, dtype: jax.typing.DTypeLike) 
         else:
             weights[name] = jnp.full(shape, name.endswith(".scale"), dtype)
     return weights
+
+
+def _fp8_modules(config: ModelConfig) -> list[str]:
+    names = weight_shapes(replace(config, fp8=True))
+    return [name.removesuffix(".row_scales") for name in names if name.endswith(".row_scales")]
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))

@@ -1,26 +1,56 @@
 """Benchmark results as text."""
 
 from rich import box
+from rich.console import Group
 from rich.table import Table
 
 from dlmjax.files import Json
 
+_TITLES = (
+    "median s",
+    "spread %",
+    "floor s",
+    "to floor",
+    "peer s",
+    "times faster",
+    "tokens/s",
+    "tokens/pass",
+    "needed %",
+    "compile s",
+    "peak GB",
+)
 
-def render(rows: list[Json]) -> Table:
-    table = Table("workload", box=box.SIMPLE_HEAD, pad_edge=False)
-    titles = ("median s", "range s", "tokens/s", "tokens/pass", "TFLOP/s", "needed %", "compile s")
-    for title in titles:
+
+def render(results: Json) -> Group:
+    table = Table("workload", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for title in _TITLES:
         table.add_column(title, justify="right")
-    for row in rows:
-        cost, seconds = row["cost"], row["seconds"]
-        table.add_row(
-            row["workload"],
-            f"{seconds:.3f}",
-            "{:.3f} to {:.3f}".format(*row["range"]),
-            f"{row['tokens'] / seconds:,.0f}",
-            f"{row['tokens'] / cost['passes']:.1f}",
-            f"{cost['flops'] / seconds / 1e12:.3g}",
-            f"{100 * cost['positions'] / cost['computed_positions']:.0f}",
-            f"{row['compile_seconds']:.1f}",
-        )
-    return table
+    for row in results["rows"]:
+        table.add_row(*_cells(row))
+    ceilings = results["ceilings"]
+    remarks = [
+        f"Ceilings: {ceilings['flops'] / 1e12:.3g} TFLOP/s, {ceilings['bytes'] / 1e12:.3g} TB/s.",
+        "sweep is for one problem, and llada2-block for one pass.",
+        "The peer is transformers, in this run; * marks a figure from another H100 run.",
+    ]
+    return Group(table, *remarks)
+
+
+def _cells(row: Json) -> list[str]:
+    cost, seconds, peer = row["cost"], row["seconds"], row["peer_seconds"]
+    low, high = row["range"]
+    writes = row["tokens"] > 0
+    return [
+        row["workload"],
+        f"{seconds:.4g}",
+        f"{100 * (high - low) / seconds:.1f}" if row["rounds"] > 1 else "",
+        f"{row['floor_seconds']:.3g}",
+        f"{seconds / row['floor_seconds']:.2f}",
+        f"{peer:.3g}{'*' * row['peer_is_quoted']}" if peer else "",
+        f"{peer / seconds:.1f}" if peer else "",
+        f"{row['tokens'] / (seconds * row['units']):,.0f}" if writes else "",
+        f"{row['tokens'] / cost['steps']:.1f}" if writes else "",
+        f"{100 * cost['positions'] / cost['computed_positions']:.0f}" if writes else "",
+        f"{row['compile_seconds']:.0f}",
+        f"{row['peak_bytes'] / 1e9:.1f}",
+    ]

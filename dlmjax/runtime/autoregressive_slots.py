@@ -1,22 +1,35 @@
-"""Schedules autoregressive samples: slots come in groups that share one prompt's cache."""
+"""Schedules autoregressive samples: slots come in groups that share one copy of a prompt."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from dlmjax.decoding import autoregressive
-from dlmjax.decoding.autoregressive import Prompt, Sample
+from dlmjax.decoding.autoregressive import Group, Sample
 from dlmjax.decoding.parcels import pack
 from dlmjax.decoding.samplers import Autoregressive
 from dlmjax.runtime import devices, ledger, planning
+from dlmjax.runtime.autoregressive_layout import Layout, lay_out
 from dlmjax.runtime.endings import Endings
-from dlmjax.runtime.planning import ceil_div
-from dlmjax.runtime.slots import Engine, Job, Slots, padded_rows
+from dlmjax.runtime.engine import Engine
+from dlmjax.runtime.programs import Call, Program
+from dlmjax.runtime.slots import Job, Slot, Slots, in_parts, padded_rows, roomiest, take_rows
 
-# A group waits for its slowest sample. Several samples a slot, in turn, even that out.
-_SAMPLES_PER_SLOT = 4
+_READ = Program(autoregressive.read_prompts, shared=1, is_wide=True)
+_STORE = Program(autoregressive.store_prompts, updates=True)
+_CHUNK = Program(autoregressive.run_chunk, shared=2, updates=True)
+_TAKE = Program(lambda field, rows: field[rows])
+
+# Fewer slots mean another compilation, which only a long tail repays.
+_PASSES_BEFORE_SHRINKING = 64
+
+
+class _Opened(NamedTuple):
+    prompt: np.ndarray
+    groups: list[int]
 
 
 class AutoregressiveSlots(Slots):
@@ -26,107 +39,140 @@ class AutoregressiveSlots(Slots):
         endings: Endings,
         sampler: Autoregressive,
         requests: Sequence[Sequence[Job]],
-        capacity: int,
         batch_size: int | None,
     ) -> None:
-        config = engine.config
+        shares = planning.ceil_div(engine.device_count, len(requests))
+        requests = in_parts(requests, planning.ceil_div(max(map(len, requests)), shares))
         self._sampler = sampler
-        self._capacity = capacity
+        self._saturating = devices.saturating_positions(engine.config)
         self._requests = deque(requests)
-        self._saturating = devices.saturating_positions(config.width)
-        groups, self._group_size = self._layout(engine, batch_size)
-        count = groups * self._group_size
-        super().__init__(engine, endings, count, sampler.stop.early)
-        self._waiting: list[deque[Job]] = [deque() for _ in range(groups)]
+        self._layout = layout = lay_out(engine, sampler.length, requests, batch_size)
+        super().__init__(engine, endings, (layout.groups, layout.group_size))
         self.state = self.idle_state(Sample, tokens=(sampler.length,), written=())
-        self._cache = engine.empty_cache(groups, self._group_size, config.kv_heads, sampler.length)
-        self._prompts: Prompt | None = None
+        self._waiting = np.frompyfunc(lambda _: deque(), 1, 1)(np.empty(self.jobs.shape[:2]))
+        self._groups = engine.allocate(self._group_shapes(layout))
+        self._widths = {self._width(jobs[0].prompt) for jobs in requests}
+        self._passes_since_reading = 0
 
     def refill(self) -> None:
-        live = self.state.live.reshape(-1, self._group_size)
-        opened = []
-        for group, waiting in enumerate(self._waiting):
-            if self._requests and not waiting and not live[group].any():
-                waiting.extend(self._requests.popleft())
-                opened.append((group, waiting[0].prompt))
-            if waiting:
-                for free in np.flatnonzero(~live[group])[: len(waiting)].tolist():
-                    slot = group * self._group_size + free
-                    self.occupy(slot, waiting.popleft())
-                    self.state.written[slot] = 0
-        size = min(len(self._waiting), max(1, self._saturating // self._capacity))
-        for start in range(0, len(opened), size):
-            self._read_prompts(opened[start : start + size], size)
+        is_free = ~self._busy_groups()
+        opened: list[list[_Opened]] = [[] for _ in is_free]
+        while self._requests:
+            jobs = self._requests[0]
+            if (room := roomiest(is_free, min(len(jobs), self._layout.copies))) is None:
+                break
+            device, groups = room
+            for number, group in enumerate(groups):
+                self._waiting[device, group].extend(jobs[number :: len(groups)])
+            is_free[device, groups] = False
+            opened[device].append(_Opened(self._requests.popleft()[0].prompt, groups))
+        for device, group, place in np.argwhere(~self.state.live).tolist():
+            if waiting := self._waiting[device, group]:
+                self.occupy(slot := (device, group, place), waiting.popleft())
+                self.state.written[slot] = 0
+        while any(opened):
+            self._read_prompts(opened)
+        if not self._requests and self._passes_since_reading >= _PASSES_BEFORE_SHRINKING:
+            self._shrink()
 
     def advance(self) -> None:
-        served = np.flatnonzero(self.state.live)
-        (parcel, self._cache), seconds = self.engine.programs.run(
-            autoregressive.run_chunk,
-            self.engine.weights,
-            self.endings.roles,
-            pack(self.state),
-            self._cache,
-            self._prompts,
-            config=self.engine.config,
-            draw=self._sampler.draw,
-        )
+        served, call = self.state.live, self._chunk(self._groups, self.state)
+        (parcel, self._groups), seconds = self.engine.programs.run(call, self._smaller_chunks)
         self.state, passes = jax.device_get(parcel).unpack()
-        self.charge(served, seconds, int(passes) * len(self.jobs))
+        self.charge(served, seconds, passes * served[0].size)
+        self._passes_since_reading += passes.max()
 
-    def settled_ids(self, slot: int) -> list[int]:
-        return self.state.tokens[slot, : self.state.written[slot]].tolist()
+    def settled_ids(self, slot: Slot) -> list[int]:
+        return self.state.tokens[slot][: self.state.written[slot]].tolist()
 
-    def history(self, slot: int, job: Job, kept: int) -> tuple[list[int], ledger.Cost]:
-        cost = ledger.autoregressive_cost(
-            self.engine.config, len(job.prompt), kept, job.sample == 0
-        )
+    def history(self, slot: Slot, kept: int, is_cut: bool) -> tuple[list[int], ledger.Cost]:
+        job, config = self.jobs[slot], self.engine.config
+        cost = ledger.autoregressive_cost(config, len(job.prompt), kept, job.bears_prompt)
         return list(range(kept)), cost
 
-    def _read_prompts(self, opened: list[tuple[int, np.ndarray]], size: int) -> None:
-        engine, groups = self.engine, len(self._waiting)
-        ids, lengths = planning.padded_batch([prompt for _, prompt in opened], size, self._capacity)
-        fresh, seconds = engine.programs.run(
-            autoregressive.read_prompts, engine.weights, ids, lengths, config=engine.config
-        )
-        rows = np.array([group for group, _ in opened])
-        if len(rows) == groups:
-            self._prompts = fresh
-        else:
-            self._prompts, storing = engine.programs.run(
-                autoregressive.store_prompts,
-                self._prompts or self._empty_prompts(),
-                padded_rows(rows, size, groups),
-                fresh,
+    def _busy_groups(self) -> np.ndarray:
+        return self.state.live.any(axis=2) | self._waiting.astype(bool)
+
+    def _read_prompts(self, opened: list[list[_Opened]]) -> None:
+        """Takes a batch from each device's list. The lists come longest first."""
+        width = max(self._width(own[0].prompt) for own in opened if own)
+        size, layout, programs = self._reading_size(width), self._layout, self.engine.programs
+        batches = [own[:size] for own in opened]
+        opened[:] = [own[size:] for own in opened]
+        rows = padded_rows([()] * len(opened), size * layout.copies, layout.groups)
+        rows = rows.reshape(-1, size, layout.copies)
+        served = np.zeros_like(self.state.live)
+        for device, batch in enumerate(batches):
+            for number, (_, groups) in enumerate(batch):
+                rows[device, number, : len(groups)] = groups
+                served[device, groups[0], 0] = True
+        prompts = [[prompt for prompt, _ in batch] for batch in batches]
+        read, reading = programs.run(self._reading(width, prompts), self._first_calls)
+        self._groups, storing = programs.run(_STORE(self._groups, rows, read), self._first_calls)
+        self.charge(served, reading + storing, size * width)
+        self._passes_since_reading = 0
+
+    def _shrink(self) -> None:
+        is_busy = self._busy_groups()
+        count = planning.rung(max(1, int(is_busy.sum(axis=1).max())), 2)
+        if count >= is_busy.shape[1] or not is_busy.any():
+            return
+        rows = np.argsort(~is_busy, axis=1, kind="stable")[:, :count].astype(np.int32)
+        self.keep(rows)
+        self._waiting = take_rows(self._waiting, rows)
+        fields, structure = jax.tree.flatten(self._groups)
+        del self._groups  # One array at a time, so that two whole caches never coexist.
+        for number in range(len(fields)):
+            fields[number], seconds = self.engine.programs.run(_TAKE(fields[number], rows))
+            self.charge(self.state.live, seconds, 0)
+        self._groups = jax.tree.unflatten(structure, fields)
+
+    def _width(self, prompt: np.ndarray) -> int:
+        return planning.reading_width(len(prompt), self._layout.longest_prompt, self._saturating)
+
+    def _reading_size(self, width: int) -> int:
+        most = max(1, self._layout.groups // self._layout.copies)
+        return min(most, planning.ceil_div(self._saturating, width))
+
+    def _reading(self, width: int, prompts: Sequence[Sequence[np.ndarray]]) -> Call:
+        ids, lengths = planning.padded_batch(prompts, self._reading_size(width), width)
+        return _READ(self.engine.weights, ids, lengths, config=self.engine.config)
+
+    def _chunk(self, groups: Group, state: Sample) -> Call:
+        engine, draw = self.engine, self._sampler.draw
+        shared = engine.weights, self.endings.roles
+        return _CHUNK(*shared, groups, pack(state), config=engine.config, draw=draw)
+
+    def _first_calls(self) -> Iterator[Call]:
+        engine, count = self.engine, self.engine.device_count
+        yield self._chunk(self._groups, self.state)
+        for width in self._widths:
+            size = self._reading_size(width)
+            yield self._reading(width, [()] * count)
+            cache = engine.cache_shapes(count, size, width, engine.config.kv_heads)
+            read = self._with_prompts(cache, [], count, size)
+            yield _STORE(self._groups, np.zeros((count, size, self._layout.copies), np.int32), read)
+
+    def _smaller_chunks(self) -> Iterator[Call]:
+        devices_, groups = self._waiting.shape
+        if groups == self._layout.groups:
+            return
+        for count in {planning.rung(count, 2) for count in range(1, groups)}:
+            rows = np.zeros((devices_, count), int)
+            state = jax.tree.map(lambda field, rows=rows: take_rows(field, rows), self.state)
+            yield self._chunk(
+                self._group_shapes(self._layout._replace(groups=count), devices_), state
             )
-            seconds += storing
-        self.charge(rows * self._group_size, seconds, ids.size)
 
-    def _empty_prompts(self) -> Prompt:
-        config, groups = self.engine.config, len(self._waiting)
-        cache = self.engine.empty_cache(groups, config.kv_heads, self._capacity)
-        lengths, logits = (
-            np.ones(groups, np.int32),
-            np.zeros((groups, config.vocab_size), np.float32),
-        )
-        return Prompt(cache, *jax.device_put((lengths, logits)))
+    def _group_shapes(self, layout: Layout, *leading: int) -> Group:
+        shapes, heads = self.engine.cache_shapes, self.engine.config.kv_heads
+        rows = (*leading, layout.groups)
+        if layout.group_size == 1:
+            return self._with_prompts(shapes(*rows, layout.capacity, heads), [], *rows)
+        own = shapes(*rows, layout.group_size, heads, self._sampler.length)
+        return self._with_prompts(shapes(*rows, heads, layout.capacity), own, *rows)
 
-    def _layout(self, engine: Engine, batch_size: int | None) -> tuple[int, int]:
-        """The number of groups, and of slots in each."""
-        config, dtype, length = engine.config, engine.dtype, self._sampler.length
-        slots, prompts = batch_size or self._saturating, len(self._requests)
-        samples = max(map(len, self._requests))
-        size = min(samples, slots, max(ceil_div(samples, _SAMPLES_PER_SLOT), slots // prompts))
-
-        scores = 3 * 4 * config.heads * (self._capacity + length)
-        slot_bytes = planning.cache_bytes(config, dtype, length) + scores
-        slot_bytes += planning.pass_bytes(config, dtype, positions=1, predicted=1)
-        prompt_bytes = planning.cache_bytes(config, dtype, self._capacity)
-        read_at_once = max(self._capacity, min(self._saturating, prompts * self._capacity))
-        reading = planning.pass_bytes(config, dtype, read_at_once, predicted=1)
-        reading += planning.cache_bytes(config, dtype, read_at_once)
-
-        least = size if batch_size else 1
-        size = planning.fitting(size, slot_bytes, least=least, reserved=reading + prompt_bytes)
-        groups = min(prompts, slots // size)
-        group_bytes = prompt_bytes + size * slot_bytes
-        return planning.fitting(groups, group_bytes, least=1, reserved=reading), size
+    def _with_prompts(self, cache: list, own: list, *rows: int) -> Group:
+        length = jax.ShapeDtypeStruct(rows, np.int32)
+        logits = jax.ShapeDtypeStruct((*rows, self.engine.config.vocab_size), np.float32)
+        return Group(cache, own, length, logits)  # type: ignore[arg-type]

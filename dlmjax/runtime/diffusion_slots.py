@@ -1,23 +1,24 @@
 """Schedules diffusion rollouts: each chunk is one kind of pass, for the slots that need it."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import jax
 import numpy as np
 
 from dlmjax.decoding import diffusion
-from dlmjax.decoding.diffusion import UNFILLED, Rollout
+from dlmjax.decoding.diffusion import GIVEN, UNFILLED, Pass, Rollout
 from dlmjax.decoding.parcels import pack
 from dlmjax.decoding.samplers import Diffusion, Stop
-from dlmjax.runtime import devices, ledger, planning
+from dlmjax.runtime import ledger
+from dlmjax.runtime.diffusion_passes import Choice, Passes
 from dlmjax.runtime.endings import Endings
-from dlmjax.runtime.planning import ceil_div
-from dlmjax.runtime.slots import Engine, Job, Slots, padded_rows
+from dlmjax.runtime.engine import Engine
+from dlmjax.runtime.programs import Call, Program
+from dlmjax.runtime.slots import Job, Slot, Slots, in_parts, padded_rows, roomiest, take_rows
 
-# The prefix window shrinks with every block, and each width is one more compilation.
-_PREFIX_WIDTHS = 8
+_CHUNK = Program(diffusion.run_chunk, shared=2, updates=True, is_wide=True)
 
 
 class DiffusionSlots(Slots):
@@ -27,117 +28,111 @@ class DiffusionSlots(Slots):
         endings: Endings,
         sampler: Diffusion,
         requests: Sequence[Sequence[Job]],
-        capacity: int,
         batch_size: int | None,
     ) -> None:
         # Stops reach the device as token roles, so they need not cause a compilation.
         self._sampler = replace(sampler, stop=Stop())
-        self._capacity = capacity
-        self._waiting = deque(job for jobs in requests for job in jobs)
-        self._saturating = devices.saturating_positions(engine.config.width)
-        count = self._slot_count(engine, batch_size)
-        super().__init__(engine, endings, count, sampler.stop.early)
+        self._passes = passes = Passes(engine, sampler, requests, batch_size)
+        self._waiting = deque(in_parts(requests, passes.copies))
+        self._unstarted: list[deque[list[int]]] = [deque() for _ in range(engine.device_count)]
+        super().__init__(engine, endings, (passes.slots,))
         self.state = self.idle_state(
             Rollout,
-            canvas=(capacity,),
+            canvas=(passes.capacity,),
             prompt_length=(),
-            filled_at=(sampler.length,),
+            filled_at=(sampler.span,),
             passes=(),
             block_passes=(),
         )
-        is_cached = sampler.cache != "none"
-        self._cache = (
-            engine.empty_cache(count, capacity, engine.config.kv_heads) if is_cached else []
-        )
+        shapes = engine.cache_shapes(passes.slots, passes.capacity, engine.config.kv_heads)
+        self._cache = [] if sampler.cache == "none" else engine.allocate(shapes)
 
     def refill(self) -> None:
-        state = self.state
-        for slot in np.flatnonzero(~state.live)[: len(self._waiting)].tolist():
-            job = self._waiting.popleft()
-            self.occupy(slot, job)
-            state.canvas[slot] = self.engine.config.mask_id
-            state.canvas[slot, : len(job.prompt)] = job.prompt
-            state.prompt_length[slot] = len(job.prompt)
-            state.filled_at[slot] = UNFILLED
-            state.passes[slot] = state.block_passes[slot] = 0
+        while self._waiting and (room := roomiest(~self.state.live, len(self._waiting[0]))):
+            device, rows = room
+            for row, job in zip(rows, self._waiting.popleft(), strict=True):
+                self._start((device, row), job)
+            if self._passes.copies > 1:
+                self._unstarted[device].append(rows)
 
     def advance(self) -> None:
-        window, slots, size = self._next_pass()
-        count = len(self.jobs)
-        # In place, a pass rewrites every slot's cache, so it must not leave out a live one.
-        in_place = size == count and len(slots) == self.state.live.sum()
-        rows = np.arange(count) if in_place else padded_rows(slots, size, count)
-        rollouts = jax.tree.map(lambda field: field.take(rows, axis=0, mode="clip"), self.state)
-        served = np.isin(rows, slots)
-        rollouts.live[~served] = False
-        (parcel, self._cache), seconds = self.engine.programs.run(
-            diffusion.run_chunk,
+        if any(self._unstarted):
+            starting = [waiting.popleft() if waiting else [] for waiting in self._unstarted]
+            choice = self._passes.first(self.state, starting)
+        else:
+            choice = self._passes.best(self.state)
+        call, rows, served = self._call(choice)
+        (parcel, self._cache), seconds = self.engine.programs.run(call, lambda: self._kin(choice))
+        rollouts, passes = jax.device_get(parcel).unpack()
+        ran = take_rows(served, rows) & (rows < self._passes.slots)
+        for field, advanced in zip(self.state, rollouts, strict=True):
+            field[np.nonzero(ran)[0], rows[ran]] = advanced[ran]
+        canvases = 1 if choice.shape.kind == "first" else choice.size
+        canvases *= 2 if self._sampler.guidance else 1
+        self.charge(served, seconds, passes * canvases * choice.shape.width)
+
+    def settled_ids(self, slot: Slot) -> list[int]:
+        start = self.state.prompt_length[slot]
+        settled = np.logical_and.accumulate(self._fill_order(slot) != UNFILLED).sum()
+        return self.state.canvas[slot][start : start + settled].tolist()
+
+    def history(self, slot: Slot, kept: int, is_cut: bool) -> tuple[list[int], ledger.Cost]:
+        job, order, steps = (
+            self.jobs[slot],
+            self._fill_order(slot)[:kept],
+            self.state.filled_at[slot],
+        )
+        needed = np.where(steps <= order.max(), steps, UNFILLED) if is_cut else steps
+        config, prompt = self.engine.config, len(job.prompt)
+        cost = ledger.diffusion_cost(config, self._sampler, prompt, needed, job.bears_prompt)
+        return order.tolist(), cost
+
+    def _fill_order(self, slot: Slot) -> np.ndarray:
+        prompt = self.state.prompt_length[slot]
+        return self.state.filled_at[slot][prompt - self._sampler.origin(prompt) :][
+            : self._sampler.length
+        ]
+
+    def _start(self, slot: Slot, job: Job) -> None:
+        state, sampler, prompt = self.state, self._sampler, len(job.prompt)
+        self.occupy(slot, job)
+        state.canvas[slot] = self.engine.config.mask_id
+        state.canvas[slot][:prompt] = job.prompt
+        state.prompt_length[slot] = prompt
+        positions = sampler.origin(prompt) + np.arange(sampler.span)
+        is_open = (prompt <= positions) & (positions < sampler.end(prompt))
+        state.filled_at[slot] = np.where(is_open, UNFILLED, GIVEN)
+        state.passes[slot] = state.block_passes[slot] = 0
+
+    def _call(self, choice: Choice) -> tuple[Call, np.ndarray, np.ndarray]:
+        """The call, the slots in each of its rows, and which slots it serves."""
+        count, served = self._passes.slots, np.zeros_like(self.state.live)
+        for device, own in enumerate(choice.rows):
+            served[device, own] = True
+        in_place = choice.size == count and self._may_run_in_place(choice.shape, served)
+        rows = padded_rows(
+            [range(count)] * len(served) if in_place else choice.rows, choice.size, count
+        )
+        rollouts = jax.tree.map(lambda field: take_rows(field, rows), self.state)
+        rollouts = rollouts._replace(live=take_rows(served, rows) & (rows < count))
+        call = _CHUNK(
             self.engine.weights,
             self.endings.roles,
-            pack((rollouts, None if in_place else rows)),
             self._cache,
+            pack((rollouts, None if in_place else rows)),
             config=self.engine.config,
             sampler=self._sampler,
-            window=window,
+            shape=choice.shape,
         )
-        rollouts, passes = jax.device_get(parcel).unpack()
-        for field, advanced in zip(self.state, rollouts, strict=True):
-            field[rows[served]] = advanced[served]
-        width = (window or self._capacity) * (2 if self._sampler.guidance else 1)
-        self.charge(slots, seconds, int(passes) * size * width)
+        return call, rows, served
 
-    def settled_ids(self, slot: int) -> list[int]:
-        start = self.state.prompt_length[slot]
-        settled = np.logical_and.accumulate(self.state.filled_at[slot] != UNFILLED).sum()
-        return self.state.canvas[slot, start : start + settled].tolist()
+    def _may_run_in_place(self, shape: Pass, served: np.ndarray) -> bool:
+        """In place, a full pass rewrites every slot's cache, so the slots must be in step."""
+        if shape.kind == "full" and self._cache:
+            return self._passes.keeps_step and bool(np.all(served == self.state.live))
+        return shape.kind != "first"
 
-    def history(self, slot: int, job: Job, kept: int) -> tuple[list[int], ledger.Cost]:
-        filled_at = self.state.filled_at[slot]
-        config = self.engine.config
-        cost = ledger.diffusion_cost(config, self._sampler, len(job.prompt), filled_at, kept)
-        return filled_at[:kept].tolist(), cost
-
-    def _next_pass(self) -> tuple[int | None, np.ndarray, int]:
-        """The window (None for a full pass), the slots that it serves, and its padded size.
-
-        The widest pass goes first, so that rollouts catch up and share the narrower ones. It
-        takes all slots if all need it, else just enough to keep the device busy.
-        """
-        state, count = self.state, len(self.jobs)
-        live = np.flatnonzero(state.live)
-        if self._sampler.cache == "none":
-            return None, live, count
-        window = None
-        slots = live[state.block_passes[live] == 0]
-        needing = len(slots)
-        if not needing:
-            widths = self._window_widths(live)
-            window = int(widths.max())
-            slots = live[np.argsort(-widths, kind="stable")]
-            needing = int(np.sum(widths == window))
-        enough = ceil_div(self._saturating, window or self._capacity)
-        size = count if needing == count else min(count, enough)
-        return window, slots[:size], size
-
-    def _window_widths(self, slots: np.ndarray) -> np.ndarray:
-        sampler = self._sampler
-        if sampler.cache == "dual":
-            return np.full(len(slots), sampler.block)
-        blocks = sampler.length // sampler.block
-        done = np.sum(self.state.filled_at[slots] != UNFILLED, axis=1) // sampler.block
-        grain = ceil_div(blocks, _PREFIX_WIDTHS)
-        return (blocks - done // grain * grain) * sampler.block
-
-    def _slot_count(self, engine: Engine, batch_size: int | None) -> int:
-        sampler, capacity = self._sampler, self._capacity
-        busy = devices.busy_sequences(engine.config.width, capacity)
-        if sampler.cache == "dual":
-            busy = max(busy, ceil_div(self._saturating, sampler.block))
-        wanted = min(len(self._waiting), batch_size or busy)
-        each = planning.pass_bytes(engine.config, engine.dtype, capacity, sampler.block)
-        each *= 2 if sampler.guidance else 1
-        if sampler.cache != "none":
-            # A pass over some of the slots works on a copy of their caches.
-            each += 2 * planning.cache_bytes(engine.config, engine.dtype, capacity)
-        count = planning.fitting(wanted, each, least=wanted if batch_size else 1)
-        return planning.balanced(len(self._waiting), count)
+    def _kin(self, choice: Choice) -> Iterator[Call]:
+        rows = [np.flatnonzero(live) for live in self.state.live]
+        for shape, size in self._passes.kin(choice):
+            yield self._call(Choice(shape, size, [own[:size] for own in rows]))[0]

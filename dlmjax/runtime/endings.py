@@ -1,9 +1,8 @@
 """Where a generation ends: at an end token, at a stop string, or at its full length."""
 
 import bisect
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from dlmjax.checkpoints.tokenizer import Tokenizer
@@ -33,7 +32,7 @@ class Endings:
         for id_ in stop.ids:
             require(id_ in range(config.vocab_size), f"the stop id {id_} is not in the vocabulary")
         self._tokenizer = tokenizer
-        self._stop = stop
+        self.stop = stop
         self._end_ids = end_ids | set(stop.ids)
         self.roles = self._roles(config, stop)
 
@@ -53,9 +52,9 @@ class Endings:
         return Ending(end, text, "length")
 
     def _stops_in(self, text: str) -> list[int]:
-        start = 0 if self._stop.in_leading_space else len(text) - len(text.lstrip())
-        found = [at for string in self._stop.strings if (at := text.find(string, start)) >= 0]
-        closed = self._stop.closer(text) if self._stop.closer else None
+        start = 0 if self.stop.in_leading_space else len(text) - len(text.lstrip())
+        found = [at for string in self.stop.strings if (at := text.find(string, start)) >= 0]
+        closed = self.stop.closer(text) if self.stop.closer else None
         return found if closed is None else [*found, closed]
 
     def _roles(self, config: ModelConfig, stop: Stop) -> TokenRoles:
@@ -69,4 +68,5 @@ class Endings:
             last_characters += stop.closer.last_characters if stop.closer else ""
             if last_characters and stop.early:
                 may_stop = np.isin(ids, self._tokenizer.ids_that_may_write(last_characters))
-        return TokenRoles(*map(jnp.asarray, (allowed, ends, ends & stop.early, may_stop)))
+        roles: Any = allowed, ends, ends & stop.early, may_stop, np.int32(stop.earliest)
+        return TokenRoles(*roles)

@@ -1,9 +1,11 @@
 """What a generation costs, counted the same way for every model."""
 
-from dataclasses import astuple, dataclass
+import functools
+from dataclasses import dataclass
 
 import numpy as np
 
+from dlmjax.decoding.diffusion import UNFILLED
 from dlmjax.decoding.fill_rules import Schedule
 from dlmjax.decoding.samplers import Diffusion
 from dlmjax.models.config import ModelConfig
@@ -22,22 +24,35 @@ class Cost:
     flops: int = 0
     """The matrix products of those positions, attention and the head included."""
     prompt_flops: int = 0
-    """The part of `flops` that a prompt's autoregressive samples share; its first one bears it."""
+    """The part of `flops` that a prompt's samples share; the one numbered 0 bears it."""
     computed_positions: float = 0.0
     """A share of what the device computed, padding and idle slots included."""
     seconds: float = 0.0
     """A share of the synchronised device time, without compilation."""
 
     def __add__(self, other: "Cost") -> "Cost":
-        return Cost(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+        return Cost(
+            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
 
 
 def flops(config: ModelConfig, *, positions: int, attended: int, predicted: int) -> int:
     """`attended` counts pairs of a query and a key; `predicted`, positions that reach the head."""
-    query_width = config.qkv_widths[0]
-    layer = config.width * (sum(config.qkv_widths) + query_width + 3 * config.mlp_width)
-    per_layer = layer * positions + 2 * query_width * attended
-    return 2 * (config.layers * per_layer + config.width * config.vocab_size * predicted)
+    attention = config.layers * 2 * config.qkv_widths[0] * attended
+    head = config.width * config.vocab_size * predicted
+    return 2 * (active_weights(config) * positions + attention + head)
+
+
+@functools.cache
+def active_weights(config: ModelConfig) -> int:
+    """How many of the layers' weights one position is multiplied by."""
+    rows = config.layers * (sum(config.qkv_widths) + config.qkv_widths[0])
+    for experts in map(config.experts_in, range(config.layers)):
+        if experts is None:
+            rows += 3 * config.mlp_width
+        else:
+            rows += experts.count + 3 * (experts.chosen + experts.shared) * experts.width
+    return rows * config.width
 
 
 def autoregressive_cost(config: ModelConfig, prompt: int, tokens: int, bears_prompt: bool) -> Cost:
@@ -60,27 +75,44 @@ def scoring_cost(config: ModelConfig, length: int, seconds: float) -> Cost:
 
 
 def diffusion_cost(
-    config: ModelConfig, sampler: Diffusion, prompt: int, filled_at: np.ndarray, kept: int
+    config: ModelConfig, sampler: Diffusion, prompt: int, filled_at: np.ndarray, bears_prompt: bool
 ) -> Cost:
-    """The cost of filling the first `kept` positions, read from the order in which they came."""
-    last_step = int(filled_at[:kept].max())
-    canvas = prompt + sampler.length
-    passes = positions = 0
-    for start in range(0, kept, sampler.block):
-        steps = filled_at[start : start + sampler.block]
+    """The cost of a rollout, read from the steps that filled its blocks."""
+    passes = []
+    for number, steps in enumerate(filled_at.reshape(-1, sampler.block).tolist()):
         # Every pass fills something, so a block's passes are its distinct steps.
-        block_passes = len(np.unique(steps[(steps >= 0) & (steps <= last_step)]))
-        window = {"none": canvas, "prefix": sampler.length - start, "dual": sampler.block}
-        passes += block_passes
-        positions += canvas + (block_passes - 1) * window[sampler.cache]
-    total_steps = last_step + 1
-    if isinstance(sampler.fill, Schedule) and kept == sampler.length:
-        total_steps = sampler.fill.steps * sampler.length // sampler.block
-    copies = 2 if sampler.guidance else 1
-    work = flops(
-        config, positions=positions, attended=positions * canvas, predicted=passes * sampler.block
+        if count := len({step for step in steps if step >= 0}):
+            opening, later = _block_passes(config, sampler, prompt, number)
+            passes += [opening, *[later] * (count - 1)]
+    steps = int(filled_at.max()) + 1
+    if isinstance(sampler.fill, Schedule) and UNFILLED not in filled_at:
+        steps = sampler.fill.steps * (sampler.end(prompt) - sampler.origin(prompt)) // sampler.block
+    shares_first = sampler.cache != "none"
+    borne = passes if bears_prompt or not shares_first else passes[1:]
+    return Cost(
+        steps=steps,
+        passes=len(borne),
+        positions=sum(positions for positions, _ in borne),
+        flops=sum(work for _, work in borne),
+        prompt_flops=passes[0][1] if bears_prompt and shares_first else 0,
     )
-    return Cost(steps=total_steps, passes=passes, positions=copies * positions, flops=copies * work)
+
+
+def _block_passes(
+    config: ModelConfig, sampler: Diffusion, prompt: int, number: int
+) -> list[tuple[int, int]]:
+    """The positions and FLOPs of a block's first pass, and of each later one."""
+    block, copies = sampler.block, 2 if sampler.guidance else 1
+    start = sampler.origin(prompt) + number * block
+    seen = start + block if sampler.aligned else sampler.end(prompt)
+    opening = 2 * block if sampler.cache == "blocks" and number else seen
+    later = {"none": seen, "prefix": seen - start}.get(sampler.cache, block)
+    costs = []
+    for width in (opening, later):
+        hidden = width * (width - block) // 2 if sampler.aligned else 0
+        work = flops(config, positions=width, attended=width * seen - hidden, predicted=block)
+        costs.append((copies * width, copies * work))
+    return costs
 
 
 def _triangle(count: int) -> int:

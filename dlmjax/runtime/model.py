@@ -1,4 +1,4 @@
-"""A model on its device."""
+"""A model on its devices."""
 
 import functools
 import hashlib
@@ -6,6 +6,7 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -15,18 +16,21 @@ import numpy as np
 from dlmjax.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from dlmjax.checkpoints.tokenizer import Tokenizer
 from dlmjax.decoding import presets
-from dlmjax.decoding.samplers import Autoregressive, Diffusion, Sampler
-from dlmjax.errors import DlmjaxError, DoesNotFitError, require, require_count, require_type
+from dlmjax.decoding.samplers import Autoregressive, Diffusion, Sampler, Stop
+from dlmjax.errors import DlmjaxError, require, require_count, require_type
 from dlmjax.models.config import ModelConfig
-from dlmjax.models.weights import Weights, assemble, parameter_count
-from dlmjax.runtime import devices, planning, scoring
+from dlmjax.models.weights import Weights, assemble, in_fp8
+from dlmjax.runtime import devices, memory, planning, scoring
 from dlmjax.runtime.autoregressive_slots import AutoregressiveSlots
 from dlmjax.runtime.diffusion_slots import DiffusionSlots
 from dlmjax.runtime.endings import Endings
-from dlmjax.runtime.programs import Programs
+from dlmjax.runtime.engine import Engine
+from dlmjax.runtime.programs import Program, Programs, replicate
 from dlmjax.runtime.scoring import MarkedTrace
-from dlmjax.runtime.slots import Engine, Generation, Job, Slots
+from dlmjax.runtime.slots import Generation, Job, Slots
 from dlmjax.settings import MAX_SAMPLES
+
+_PARTS_READ_AHEAD = 4
 
 Prompt = str | Sequence[int] | np.ndarray
 
@@ -45,44 +49,50 @@ class Model:
         weights: Weights,
         tokenizer: Tokenizer | None = None,
         end_ids: frozenset[int] = frozenset(),
+        on: Sequence[jax.Device] | None = None,
     ) -> None:
+        """Each of the devices `on`, by default all local ones, gets a copy of the weights."""
+        on = on or jax.local_devices()
         self.name = name
         self.config = config
-        self.weights = weights
+        self.weights = replicate(weights, on)
         self.tokenizer = tokenizer
         self.end_ids = end_ids
-        self.dtype = str(weights["embedding.weight"].dtype)
-        self.programs = Programs(self.dtype)
-        self._endings = functools.lru_cache(16)(
-            functools.partial(Endings, config, tokenizer, end_ids)
-        )
+        self._activations = str(weights["embedding.weight"].dtype)
+        self.dtype = "fp8" if config.fp8 else self._activations
+        self.programs = Programs(self._activations, on)
+        self._endings = functools.lru_cache(16)(functools.partial(_endings, tokenizer, end_ids, on))
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, dtype: str | None = None) -> "Model":
-        dtype = devices.resolve_dtype(dtype)
-        needed = parameter_count(checkpoint.config) * jnp.dtype(dtype).itemsize
-        if needed > (free := devices.free_bytes()):
-            raise DoesNotFitError(
-                f"{checkpoint.name} needs {needed / 1e9:.1f} GB in {dtype}, and JAX has "
-                f"{free / 1e9:.1f} GB free on the {devices.name()}"
-            )
-        weights = {
-            name: jax.device_put(weight.astype(jnp.dtype(dtype), copy=False))
-            for _, part in checkpoint.read_parts()
-            for name, weight in part.items()
-        }
-        return cls(
-            checkpoint.name, checkpoint.config, weights, checkpoint.tokenizer, checkpoint.end_ids
-        )
+        dtype, config = devices.resolve_dtype(dtype), checkpoint.config
+        memory.require_room({checkpoint.name: config}, dtype)
+        stored = jnp.dtype(memory.activation_dtype(dtype))
+        weights: Weights = {}
+        for _, part in checkpoint.read_parts(_PARTS_READ_AHEAD):
+            part = {name: weight.astype(stored, copy=False) for name, weight in part.items()}
+            part = replicate(part, jax.local_devices())
+            weights |= jax.block_until_ready(in_fp8(config, part) if dtype == "fp8" else part)
+        config = replace(config, fp8=dtype == "fp8")
+        return cls(checkpoint.name, config, weights, checkpoint.tokenizer, checkpoint.end_ids)
 
-    def logits(self, prompt: Prompt) -> np.ndarray:
-        """The head's own output, [positions, vocabulary]. Dream's is not yet shifted."""
-        ids = self._ids(prompt, new_tokens=0)
-        padded = np.pad(ids, (0, planning.padded_length(len(ids)) - len(ids)))
-        logits, _ = self.programs.run(
-            _logits, self.weights, padded, np.int32(len(ids)), config=self.config
-        )
-        logits = np.asarray(logits)[: len(ids)]
+    def on_one_device(self) -> "Model":
+        """The same model, using only the first device's copy of the weights."""
+        return self if len(self.programs.devices) == 1 else self._first_copy
+
+    def logits(self, prompt: Prompt, *, block_length: int | None = None) -> np.ndarray:
+        """The head's own output, [positions, vocabulary]. Dream's is not yet shifted.
+
+        `block_length` replaces the 32 of LLaDA 2.0's attention.
+        """
+        model, config, ids = self.on_one_device(), self.config, self._ids(prompt, new_tokens=0)
+        if block_length is not None:
+            require(config.attention_block, f"{self.name} does not attend block by block")
+            require_count("block_length", block_length)
+            config = replace(config, attention_block=block_length)
+        padded, lengths = planning.padded_batch([[ids]], 1, planning.rung(len(ids)))
+        logits, _ = model.programs.run(_LOGITS(model.weights, padded[0], lengths[0], config=config))
+        logits = np.asarray(logits)[0, : len(ids)]
         require(np.isfinite(logits).all(), f"{self.name} gave non-finite logits in {self.dtype}")
         return logits
 
@@ -97,7 +107,8 @@ class Model:
     ) -> list[list[Generation]]:
         """`samples` generations for each prompt. Texts are plain: no template, no special tokens.
 
-        The default sampler is greedy, for 64 tokens. `batch_size` is the most samples in flight.
+        The default sampler is greedy, for 64 tokens. `batch_size` is the most samples in flight
+        on a device.
         """
         require(not isinstance(prompts, str), "prompts must be a list: put one prompt in brackets")
         require_count("samples", samples, MAX_SAMPLES)
@@ -118,7 +129,7 @@ class Model:
         self, requests: Sequence[Request], sampler: Sampler, *, batch_size: int | None = None
     ) -> Iterator[tuple[int, list[Generation]]]:
         """Yields each request's index and generations as soon as they are all finished."""
-        sampler.check_model(self.config, self.name)
+        engine = self._engine(sampler.fit(self.config, self.name))
         if batch_size is not None:
             require_count("batch_size", batch_size)
         require(all(request.draws for request in requests), "a request needs at least one draw")
@@ -126,13 +137,12 @@ class Model:
             _jobs(index, self._ids(prompt, sampler.length), draws)
             for index, (prompt, draws) in enumerate(requests)
         ]
-        # A diffusion canvas holds the answer too; an autoregressive answer has its own cache.
-        beyond_prompt = sampler.length if isinstance(sampler, Diffusion) else 0
-        lengths = [len(first.prompt) + beyond_prompt for first, *_ in jobs]
+        endings = self._endings(engine.config, sampler.stop)
+        lengths = [len(first.prompt) + sampler.length for first, *_ in jobs]
         unfinished: dict[int, dict[int, Generation]] = {}
-        for capacity, indices in planning.buckets(lengths).items():
+        for indices in planning.buckets(lengths):
             bucket = [jobs[index] for index in indices]
-            for job, generation in self._slots(sampler, bucket, capacity, batch_size).run():
+            for job, generation in _slots(engine, endings, sampler, bucket, batch_size).run():
                 done = unfinished.setdefault(job.request, {})
                 done[job.sample] = generation
                 if len(done) == len(jobs[job.request]):
@@ -154,31 +164,29 @@ class Model:
         fitting = {}
         for index, trace in enumerate(traces):
             if not isinstance(trace, MarkedTrace):
-                trace = scoring.mark_steps(self._tokenizer(), *trace)
+                trace = scoring.mark(self.config, self._tokenizer(), *trace)
             if len(trace.ids) <= self.config.context:
                 ids = self._ids(trace.ids, new_tokens=0)
                 is_marked = all(0 <= marker < len(ids) for marker in trace.markers)
                 require(is_marked, "a marker's position is outside its trace")
                 fitting[index] = trace._replace(ids=ids)
-        rewards = scoring.step_rewards(self._engine(), list(fitting.values()))
+        rewards = scoring.step_rewards(self._engine(self.config), list(fitting.values()))
         by_index = dict(zip(fitting, rewards, strict=True))
         return [by_index.get(index) for index in range(len(traces))]
 
-    def _engine(self) -> Engine:
-        return Engine(self.name, self.config, self.dtype, self.weights, self.programs)
+    @functools.cached_property
+    def _first_copy(self) -> "Model":
+        weights = {name: weight.addressable_data(0) for name, weight in self.weights.items()}
+        on = self.programs.devices[:1]
+        return Model(self.name, self.config, weights, self.tokenizer, self.end_ids, on)
+
+    def _engine(self, config: ModelConfig) -> Engine:
+        return Engine(self.name, config, self._activations, self.weights, self.programs)
 
     def _tokenizer(self) -> Tokenizer:
         if self.tokenizer is None:
             raise DlmjaxError(f"{self.name} has no tokenizer; give it token ids")
         return self.tokenizer
-
-    def _slots(
-        self, sampler: Sampler, jobs: list[list[Job]], capacity: int, batch_size: int | None
-    ) -> Slots:
-        engine, endings = self._engine(), self._endings(sampler.stop)
-        if isinstance(sampler, Diffusion):
-            return DiffusionSlots(engine, endings, sampler, jobs, capacity, batch_size)
-        return AutoregressiveSlots(engine, endings, sampler, jobs, capacity, batch_size)
 
     def _ids(self, prompt: Prompt, new_tokens: int) -> np.ndarray:
         if isinstance(prompt, str):
@@ -195,7 +203,8 @@ class Model:
 def load(source: str | os.PathLike[str], *, dtype: str | None = None) -> Model:
     """Loads a hub id, a hub-layout folder, a converted folder or a bundled model.
 
-    `dtype` is by default bfloat16 on an accelerator and float32 on a CPU.
+    `dtype` is by default bfloat16 on an accelerator and float32 on a CPU. With fp8, the layers'
+    matrices have eight bits and all else is bfloat16.
     """
     dtype = devices.resolve_dtype(dtype)
     return Model.from_checkpoint(open_checkpoint(source), dtype)
@@ -220,6 +229,26 @@ def checked_ids(
     return ids.astype(np.int32)
 
 
+def _endings(
+    tokenizer: Tokenizer | None,
+    end_ids: frozenset[int],
+    on: Sequence[jax.Device],
+    config: ModelConfig,
+    stop: Stop,
+) -> Endings:
+    endings = Endings(config, tokenizer, end_ids, stop)
+    endings.roles = replicate(endings.roles, on)
+    return endings
+
+
+def _slots(
+    engine: Engine, endings: Endings, sampler: Sampler, jobs: list[list[Job]], most: int | None
+) -> Slots:
+    if isinstance(sampler, Diffusion):
+        return DiffusionSlots(engine, endings, sampler, jobs, most)
+    return AutoregressiveSlots(engine, endings, sampler, jobs, most)
+
+
 def _jobs(request: int, ids: np.ndarray, draws: Sequence[tuple[int, int]]) -> list[Job]:
     """Keys come from the prompt's content, so its place in the list does not matter."""
     problem = hashlib.blake2b(ids.astype("<i4").tobytes(), digest_size=8)
@@ -227,12 +256,14 @@ def _jobs(request: int, ids: np.ndarray, draws: Sequence[tuple[int, int]]) -> li
     for sample, (seed, number) in enumerate(draws):
         digest = problem.copy()
         digest.update(f"/{seed}/{number}".encode())
-        jobs.append(Job(request, sample, ids, np.frombuffer(digest.digest(), "<u4")))
+        jobs.append(Job(request, sample, ids, np.frombuffer(digest.digest(), "<u4"), number == 0))
     return jobs
 
 
-@jax.jit(static_argnames="config")
 def _logits(
     weights: Weights, ids: jax.Array, length: jax.Array, *, config: ModelConfig
 ) -> jax.Array:
     return assemble(config, weights).full_pass(ids, length)[0]
+
+
+_LOGITS = Program(_logits, shared=1, is_wide=True)

@@ -1,42 +1,91 @@
-"""Compiles programs apart from running them, so that no timing includes compilation."""
+"""Maps programs over the devices, and compiles them apart from running them.
+
+Every array but the shared ones has a row for each device, and devices exchange nothing.
+"""
 
 import os
 import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax.experimental.compilation_cache import compilation_cache
 
+from dlmjax.cores import core_count
 from dlmjax.errors import DoesNotFitError
 from dlmjax.runtime import devices
+
+_AXIS = "device"
+# For many positions cuBLAS is as fast as XLA's tuned kernels and compiles in half the time.
+# For one token a sample it is slower.
+_WIDE_PASS_OPTIONS: dict[str, str | bool] = {"xla_gpu_enable_triton_gemm": False}
+
+
+@dataclass(frozen=True)
+class Program:
+    """A function for one device. Its keyword arguments are compiled in."""
+
+    function: Callable[..., Any]
+    shared: int = 0
+    """How many leading arguments all devices have a copy of."""
+    updates: bool = False
+    """Whether it gives back the next argument, in the same memory."""
+    is_wide: bool = False
+
+    def __call__(self, *arrays: Any, **static: Any) -> "Call":
+        return Call(self, arrays, static)
+
+
+class Call(NamedTuple):
+    program: Program
+    arrays: tuple[Any, ...]
+    static: dict[str, Any]
+
+    def key(self) -> tuple[Any, ...]:
+        leaves, structure = jax.tree.flatten(self.arrays[self.program.shared :])
+        return self.program, *self.static.items(), structure, *(leaf.shape for leaf in leaves)
+
+
+class _Compiled(NamedTuple):
+    executable: jax.stages.Compiled
+    working_bytes: int
 
 
 class Programs:
     """One model's compiled programs, by function, static settings and shapes."""
 
-    def __init__(self, dtype: str) -> None:
+    def __init__(self, dtype: str, on: Sequence[jax.Device]) -> None:
         _enable_persistent_cache()
+        self.devices = tuple(on)
+        self.compile_seconds = 0.0
+        self.peak_bytes = 0
+        """The most that a call has needed beside the shared arrays, by the compiler's account."""
         # A GPU would otherwise round float32 operands to 10 bits.
         self._precision = "highest" if dtype == "float32" else "default"
-        self._compiled: dict[Any, Any] = {}
-        self.compile_seconds = 0.0
+        self._compiled: dict[Any, _Compiled] = {}
 
     def __len__(self) -> int:
         return len(self._compiled)
 
-    def run(self, function: Any, *arrays: Any, **static: Any) -> tuple[Any, float]:
-        """A jitted function's result, and the seconds that the device took."""
-        leaves, structure = jax.tree.flatten(arrays)
-        key = (function, *static.items(), structure, *(leaf.shape for leaf in leaves))
+    def run(self, call: Call, kin: Callable[[], Iterable[Call]] = tuple) -> tuple[Any, float]:
+        """The result, and the seconds that the devices took.
+
+        If the call must be compiled for an accelerator, its `kin` are compiled beside it, since
+        each takes seconds and one core.
+        """
+        key = call.key()
         try:
             if key not in self._compiled:
-                started = time.perf_counter()
-                with jax.default_matmul_precision(self._precision):
-                    self._compiled[key] = function.lower(*arrays, **static).compile()
-                self.compile_seconds += time.perf_counter() - started
+                self._compile([call, *(kin() if devices.has_accelerator() else ())])
+            executable, working_bytes = self._compiled[key]
+            self.peak_bytes = max(self.peak_bytes, working_bytes)
             started = time.perf_counter()
-            result = jax.block_until_ready(self._compiled[key](*arrays))
+            result = jax.block_until_ready(executable(*call.arrays))
         except jax.errors.JaxRuntimeError as error:
             if "RESOURCE_EXHAUSTED" not in str(error):
                 raise
@@ -44,6 +93,41 @@ class Programs:
                 f"the {devices.name()} ran out of memory; use a smaller batch size or length"
             ) from error
         return result, time.perf_counter() - started
+
+    def _compile(self, calls: Sequence[Call]) -> None:
+        started = time.perf_counter()
+        missing = {call.key(): call for call in calls if call.key() not in self._compiled}
+        with ThreadPoolExecutor(core_count()) as pool:
+            compiling = {
+                key: pool.submit(_compile, self._lower(call), call.program)
+                for key, call in missing.items()
+            }
+            self._compiled |= {key: each.result() for key, each in compiling.items()}
+        self.compile_seconds += time.perf_counter() - started
+
+    def _lower(self, call: Call) -> jax.stages.Lowered:
+        program = call.program
+        mapped = jax.pmap(
+            partial(program.function, **call.static),
+            _AXIS,
+            in_axes=tuple(None if n < program.shared else 0 for n in range(len(call.arrays))),
+            donate_argnums=[program.shared] if program.updates else [],
+            devices=self.devices,
+        )
+        with jax.default_matmul_precision(self._precision):
+            return mapped.lower(*call.arrays)
+
+
+def _compile(lowered: jax.stages.Lowered, program: Program) -> _Compiled:
+    executable = lowered.compile(_WIDE_PASS_OPTIONS if program.is_wide else None)
+    sizes: Any = executable.memory_analysis()
+    return _Compiled(executable, sizes.output_size_in_bytes + sizes.temp_size_in_bytes)
+
+
+def replicate(arrays: Any, on: Sequence[jax.Device]) -> Any:
+    """Gives each device a copy, once, so that no call has to."""
+    mesh = jax.sharding.Mesh(np.array(on), (_AXIS,))
+    return jax.device_put(arrays, jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec()))
 
 
 def _enable_persistent_cache() -> None:

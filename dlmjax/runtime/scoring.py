@@ -1,7 +1,7 @@
-"""Step rewards from a process reward model: one causal pass a trace, in batches."""
+"""Step rewards from a reward model: one causal pass a trace, in batches."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from dlmjax.checkpoints.tokenizer import STEP_MARKER, Tokenizer
-from dlmjax.decoding.chunks import WIDE_PASS_OPTIONS
 from dlmjax.errors import DlmjaxError, require
 from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import Weights, assemble
-from dlmjax.runtime import devices, planning
-from dlmjax.runtime.slots import Engine
+from dlmjax.runtime import devices, memory, planning
+from dlmjax.runtime.engine import Engine
+from dlmjax.runtime.programs import Call, Program
 
 # The system turn of the reward model's own card.
 _SYSTEM = "Please reason step by step, and put your final answer within \\boxed{}."
@@ -23,12 +23,28 @@ _SYSTEM = "Please reason step by step, and put your final answer within \\boxed{
 class MarkedTrace(NamedTuple):
     ids: Sequence[int] | np.ndarray
     markers: Sequence[int] | np.ndarray
-    """The position of the marker after each step."""
+    """Where each step's reward is read."""
+
+
+def mark(
+    config: ModelConfig, tokenizer: Tokenizer, question: str, steps: Sequence[str]
+) -> MarkedTrace:
+    require(not isinstance(steps, str), "steps must be a list of texts")
+    return (mark_lines if config.value_head else mark_steps)(tokenizer, question, steps)
+
+
+def mark_lines(tokenizer: Tokenizer, question: str, lines: Sequence[str]) -> MarkedTrace:
+    """The lines are the answer to the question, and each is read at its own last token."""
+    ids = tokenizer.chat(question) if tokenizer.has_chat_template else tokenizer.encode(question)
+    markers = []
+    for line in lines:
+        ids += tokenizer.encode(line + "\n", start=False)
+        markers.append(len(ids) - 1)
+    return MarkedTrace(ids, markers)
 
 
 def mark_steps(tokenizer: Tokenizer, question: str, steps: Sequence[str]) -> MarkedTrace:
     """Markers are placed by id, so text that spells one cannot add a score."""
-    require(not isinstance(steps, str), "steps must be a list of texts")
     marker = tokenizer.token_id(STEP_MARKER)
     if marker is None:
         raise DlmjaxError(f"the reward model's tokenizer has no {STEP_MARKER} token")
@@ -46,29 +62,54 @@ def mark_steps(tokenizer: Tokenizer, question: str, steps: Sequence[str]) -> Mar
 
 
 def step_rewards(engine: Engine, traces: Sequence[MarkedTrace]) -> list[list[float]]:
-    config = engine.config
+    longest = max((len(trace.ids) for trace in traces), default=0)
+    saturating = devices.saturating_positions(engine.config)
+    by_width = defaultdict(list)
+    for index, trace in enumerate(traces):
+        by_width[planning.reading_width(len(trace.ids), longest, saturating)].append(index)
+    count = engine.device_count
+    sizes = {width: _batch_size(engine, width, len(own)) for width, own in by_width.items()}
+
+    def call(width: int, batch: Sequence[int] = ()) -> Call:
+        dealt = [[traces[index].ids for index in batch[device::count]] for device in range(count)]
+        ids, lengths = planning.padded_batch(dealt, sizes[width], width)
+        return _LOGITS(engine.weights, ids, lengths, config=engine.config)
+
     rewards: list[list[float]] = [[] for _ in traces]
-    for capacity, indices in planning.buckets([len(trace.ids) for trace in traces]).items():
-        wanted = min(len(indices), devices.busy_sequences(config.width, capacity))
-        each = planning.pass_bytes(config, engine.dtype, capacity, predicted=0)
-        size = planning.balanced(len(indices), planning.fitting(wanted, each, least=1))
-        for start in range(0, len(indices), size):
-            batch = indices[start : start + size]
-            ids, lengths = planning.padded_batch([traces[i].ids for i in batch], size, capacity)
-            logits, _ = engine.programs.run(_logits, engine.weights, ids, lengths, config=config)
-            for index, row in zip(batch, np.asarray(logits), strict=False):
-                wrong, right = row[np.asarray(traces[index].markers, int)].astype(float).T
-                require(np.isfinite(wrong - right).all(), f"{engine.name} gave non-finite logits")
-                rewards[index] = np.exp(right - np.logaddexp(wrong, right)).tolist()
+    for width, indices in by_width.items():
+        for start in range(0, len(indices), count * sizes[width]):
+            batch = indices[start : start + count * sizes[width]]
+            logits, _ = engine.programs.run(call(width, batch), lambda: map(call, sizes))
+            for index, row in zip(
+                batch, np.concatenate(np.asarray(logits).swapaxes(0, 1)), strict=False
+            ):
+                rewards[index] = _probabilities(row[np.asarray(traces[index].markers, int)], engine)
     return rewards
 
 
-@partial(jax.jit, static_argnames="config", compiler_options=WIDE_PASS_OPTIONS)
+def _batch_size(engine: Engine, width: int, traces: int) -> int:
+    """A power of two, so that later calls compile nothing."""
+    each = memory.pass_bytes(engine.config, engine.dtype, width, predicted=0)
+    busy = planning.ceil_div(devices.busy_positions(engine.config), width)
+    wanted = min(busy, planning.ceil_div(traces, engine.device_count))
+    return 1 << (memory.fitting(wanted, each, least=1).bit_length() - 1)
+
+
+def _probabilities(logits: np.ndarray, engine: Engine) -> list[float]:
+    """The sigmoid of a value, or of the right class's lead over the wrong one."""
+    odds = logits[:, 0] if engine.config.value_head else np.diff(logits.astype(float))[:, 0]
+    require(np.isfinite(odds).all(), f"{engine.name} gave non-finite logits")
+    return np.exp(-np.logaddexp(0, -odds.astype(float))).tolist()
+
+
 def _logits(
     weights: Weights,
-    ids: Int[Array, "traces capacity"],
+    ids: Int[Array, "traces width"],
     lengths: Int[Array, "traces"],
     *,
     config: ModelConfig,
-) -> Float[Array, "traces capacity 2"]:
+) -> Float[Array, "traces width classes"]:
     return jax.vmap(assemble(config, weights).full_pass)(ids, lengths)[0]
+
+
+_LOGITS = Program(_logits, shared=1, is_wide=True)

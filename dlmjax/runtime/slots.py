@@ -1,21 +1,20 @@
 """The host's side of decoding: between chunks it collects finished slots and refills them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from dlmjax.errors import DlmjaxError
-from dlmjax.models.attention import Cache, KeysValues
-from dlmjax.models.config import ModelConfig
-from dlmjax.models.weights import Weights
 from dlmjax.runtime.endings import Endings, Finish
+from dlmjax.runtime.engine import Engine
 from dlmjax.runtime.ledger import Cost
-from dlmjax.runtime.programs import Programs
+
+Slot = tuple[int, ...]
+"""A device, then a place on it."""
 
 
 @dataclass(frozen=True)
@@ -37,35 +36,22 @@ class Job(NamedTuple):
     sample: int
     prompt: np.ndarray
     key: np.ndarray
-
-
-class Engine(NamedTuple):
-    """What slots need of a loaded model."""
-
-    name: str
-    config: ModelConfig
-    dtype: str
-    weights: Weights
-    programs: Programs
-
-    def empty_cache(self, *shape: int) -> Cache:
-        shape = (*shape, self.config.head_width)
-        return _empty_cache(self.config.layers, shape, self.dtype)
+    bears_prompt: bool
+    """Whether its cost includes the pass that the prompt's samples share."""
 
 
 class Slots(ABC):
-    """A fixed set of slots, through which any number of jobs flow."""
+    """A set of slots on each device, through which any number of jobs flow."""
 
     state: Any
-    """The loop's state, a NumPy row a slot."""
+    """The loop's state in NumPy arrays, indexed by slot."""
 
-    def __init__(self, engine: Engine, endings: Endings, count: int, stops_early: bool) -> None:
+    def __init__(self, engine: Engine, endings: Endings, shape: tuple[int, ...]) -> None:
         self.engine = engine
         self.endings = endings
-        self.jobs: list[Job | None] = [None] * count
-        self._stops_early = stops_early
-        self._seconds = np.zeros(count)
-        self._computed = np.zeros(count)
+        self.jobs = np.full((engine.device_count, *shape), None, object)
+        self._seconds = np.zeros(self.jobs.shape)
+        self._computed = np.zeros(self.jobs.shape)
 
     def run(self) -> Iterator[tuple[Job, Generation]]:
         self.refill()
@@ -85,60 +71,82 @@ class Slots(ABC):
 
     @abstractmethod
     def advance(self) -> None:
-        """Runs one chunk on the device."""
+        """Runs one chunk on the devices."""
 
     @abstractmethod
-    def settled_ids(self, slot: int) -> list[int]:
+    def settled_ids(self, slot: Slot) -> list[int]:
         """The new tokens that have no gap before them."""
 
     @abstractmethod
-    def history(self, slot: int, job: Job, kept: int) -> tuple[list[int], Cost]:
-        """The fill order and the cost of the first `kept` tokens."""
+    def history(self, slot: Slot, kept: int, is_cut: bool) -> tuple[list[int], Cost]:
+        """The fill order and cost of `kept` tokens. Work past a cut was not needed."""
 
     def idle_state(self, kind: Callable[..., Any], **integer_shapes: tuple[int, ...]) -> Any:
-        count = len(self.jobs)
+        slots = self.jobs.shape
         return kind(
-            **{name: np.zeros((count, *shape), np.int32) for name, shape in integer_shapes.items()},
-            **{name: np.zeros(count, bool) for name in ("live", "needs_check", "non_finite")},
-            key=np.zeros((count, 2), np.uint32),
+            **{name: np.zeros(slots + shape, np.int32) for name, shape in integer_shapes.items()},
+            **{name: np.zeros(slots, bool) for name in ("live", "needs_check", "non_finite")},
+            key=np.zeros((*slots, 2), np.uint32),
         )
 
-    def occupy(self, slot: int, job: Job) -> None:
+    def occupy(self, slot: Slot, job: Job) -> None:
         self.jobs[slot] = job
         self.state.key[slot] = job.key
         self.state.live[slot] = True
 
-    def charge(self, slots: np.ndarray, seconds: float, positions: int) -> None:
-        self._seconds[slots] += seconds / len(slots)
-        self._computed[slots] += positions / len(slots)
+    def charge(self, served: np.ndarray, seconds: float, positions: np.ndarray | int) -> None:
+        """Shares each device's time and positions among the slots that it served."""
+        places = tuple(range(1, served.ndim))
+        shares = served / np.maximum(served.sum(axis=places, keepdims=True), 1)
+        self._seconds += seconds * shares
+        self._computed += (shares.T * positions).T
+
+    def keep(self, rows: np.ndarray) -> None:
+        """Drops all but these rows of each device's slots."""
+        books = self.state, self.jobs, self._seconds, self._computed
+        kept = jax.tree.map(lambda field: take_rows(field, rows), books)
+        self.state, self.jobs, self._seconds, self._computed = kept
 
     def _collect(self) -> Iterator[tuple[Job, Generation]]:
-        for slot in np.flatnonzero(~self.state.live | self.state.needs_check).tolist():
-            self.state.needs_check[slot] = False
-            job = self.jobs[slot]
-            if job is None:
-                continue
+        is_due = (~self.state.live | self.state.needs_check) & self.jobs.astype(bool)
+        self.state.needs_check[:] = False
+        for slot in map(tuple, np.argwhere(is_due).tolist()):
             ids = self.settled_ids(slot)
             ending = self.endings.find(ids)
-            if self.state.live[slot] and ending.finish == "length":
+            is_cut = self.endings.stop.early and ending.finish == "stop_string"
+            if self.state.live[slot] and not is_cut:
                 continue
-            kept = ending.tokens if self._stops_early else len(ids)
-            fill_order, cost = self.history(slot, job, kept)
+            kept = ending.tokens if self.endings.stop.early else len(ids)
+            fill_order, cost = self.history(slot, kept, is_cut)
             cost = replace(
                 cost,
                 computed_positions=float(self._computed[slot]),
                 seconds=float(self._seconds[slot]),
             )
-            self.jobs[slot], self.state.live[slot] = None, False
+            job, self.jobs[slot], self.state.live[slot] = self.jobs[slot], None, False
             self._seconds[slot] = self._computed[slot] = 0
             yield job, Generation(ending.text, ids[:kept], fill_order, ending.finish, cost)
 
 
-def padded_rows(rows: np.ndarray, size: int, slots: int) -> np.ndarray:
-    """Pads a list of slots to `size` with distinct numbers past the last slot."""
-    return np.concatenate([rows, slots + np.arange(size - len(rows))]).astype(np.int32)
+def take_rows(field: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Each device's own rows. Those past the last are padding, and repeat it."""
+    return field[np.arange(len(field))[:, None], np.minimum(rows, field.shape[1] - 1)]
 
 
-@jax.jit(static_argnums=(0, 1, 2))
-def _empty_cache(layers: int, shape: tuple[int, ...], dtype: str) -> Cache:
-    return [KeysValues(jnp.zeros(shape, dtype), jnp.zeros(shape, dtype)) for _ in range(layers)]
+def padded_rows(rows: Sequence[Sequence[int] | np.ndarray], size: int, slots: int) -> np.ndarray:
+    """Pads each device's list to `size` with distinct numbers past the last slot."""
+    padded = np.tile(slots + np.arange(size, dtype=np.int32), (len(rows), 1))
+    for device, own in enumerate(rows):
+        padded[device, : len(own)] = own
+    return padded
+
+
+def roomiest(is_free: np.ndarray, wanted: int) -> tuple[int, list[int]] | None:
+    """The device with the most free rows, and `wanted` of them, if it has that many."""
+    device = int(is_free.sum(axis=1).argmax())
+    rows = np.flatnonzero(is_free[device])[:wanted].tolist()
+    return (device, rows) if len(rows) == wanted else None
+
+
+def in_parts(requests: Sequence[Sequence[Job]], size: int) -> list[Sequence[Job]]:
+    return [jobs[at : at + size] for jobs in requests for at in range(0, len(jobs), size)]

@@ -2,12 +2,12 @@
 
 import importlib
 import multiprocessing
-import os
 import re
 import resource
 from collections.abc import Sequence
 from concurrent.futures.process import BrokenProcessPool
 
+from dlmjax.cores import core_count
 from dlmjax.errors import DlmjaxError
 from dlmjax.progress import track
 from dlmjax.tasks.countdown import Countdown
@@ -56,7 +56,7 @@ def _judge_in_workers(cases: set[_Case], time_limit: float) -> dict[_Case, Grade
         return {}
     import pebble
 
-    workers = min(os.cpu_count() or 1, 1 + len(cases) // _CASES_PER_WORKER)
+    workers = min(core_count(), 1 + len(cases) // _CASES_PER_WORKER)
     context = multiprocessing.get_context("spawn")
     pool = pebble.ProcessPool(workers, initializer=_prepare_worker, context=context)
     grades = {}

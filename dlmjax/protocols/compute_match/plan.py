@@ -128,7 +128,7 @@ def _contender(
     draw = replace(greedy.draw, temperature=settings.temperature, top_p=settings.top_p)
     sampled, task = replace(greedy, draw=draw), settings.task
     checkpoint = open_checkpoint(name)
-    greedy.check_model(checkpoint.config, name)
+    greedy.fit(checkpoint.config, name)
     tokenizer, known_tasks = checkpoint.tokenizer, checkpoint.trained_tasks
     if tokenizer is None:
         raise DlmjaxError(f"{name} has no tokenizer")

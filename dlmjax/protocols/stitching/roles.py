@@ -82,7 +82,7 @@ class Explorer(Role):
         super().__init__(settings.backbone, settings)
         self.settings = self._with_defaults(settings)
         self.sampler = self._sampler(self.settings)
-        self.sampler.check_model(self.config, settings.backbone)
+        self.sampler.fit(self.config, settings.backbone)
 
     def _with_defaults(self, settings: Stitch) -> Stitch:
         threshold, temperature = _LLADA_SETTINGS.get(str(settings.task), _LLADA_OTHERWISE)
@@ -171,7 +171,7 @@ class Solver(Role):
         self.opening = self.prompter.wording.solve_opening
         length = _SMALL_LENGTH if self.is_small else _SOLVE_LENGTH
         self.sampler = Autoregressive(length=length, stop=Stop(closer=_FirstBox(self.opening)))
-        self.sampler.check_model(self.config, settings.solver)
+        self.sampler.fit(self.config, settings.solver)
 
     def brief(self, question: Question, pool: Sequence[Trace], selector: Selector) -> Brief:
         def prompt(steps: Sequence[Step]) -> list[int] | None:

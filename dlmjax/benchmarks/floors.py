@@ -1,0 +1,101 @@
+"""The device's ceilings, and the least time that they allow for a call's needed work."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dlmjax.benchmarks.workloads import Call
+from dlmjax.decoding.samplers import Diffusion
+from dlmjax.models.config import ModelConfig
+from dlmjax.runtime import devices, ledger, memory
+from dlmjax.runtime.slots import Generation
+
+
+class Ceilings(NamedTuple):
+    flops: float
+    bytes: float
+    """Each a second."""
+
+
+class Phase(NamedTuple):
+    """Passes of one kind. Arithmetic and fetching can overlap within a phase, not across two."""
+
+    flops: float
+    passes: int
+    """In sequence, each of which fetches the weights."""
+    cached_positions: int = 0
+
+
+def measure_ceilings(dtype: str) -> Ceilings:
+    """Over a second of work each, since a GPU slows down once it draws its full power."""
+    side, copied = (8192, 2**30) if devices.has_accelerator() else (1024, 2**25)
+    matrix = jax.random.normal(jax.random.key(0), (side, side), memory.activation_dtype(dtype))
+    array = jnp.arange(copied, dtype=jnp.int32)
+    return Ceilings(
+        flops=2 * side**3 / _seconds_each(jax.jit(lambda x: x @ x), matrix),
+        bytes=2 * array.nbytes / _seconds_each(jax.jit(lambda x: x + 1), array),
+    )
+
+
+def floor_seconds(
+    call: Call, results: Sequence[Sequence[Generation]], dtype: str, ceilings: Ceilings
+) -> float:
+    config = call.config
+    weights = memory.weight_bytes(config, "fp8" if config.fp8 else dtype)
+    weights -= _embedding_bytes(config, dtype)
+    # Tensor cores multiply eight-bit numbers twice as fast.
+    rate = ceilings.flops * (2 if config.fp8 else 1)
+    return sum(
+        max(
+            flops / rate,
+            (passes * weights + memory.cache_bytes(config, dtype, cached)) / ceilings.bytes,
+        )
+        for flops, passes, cached in _phases(call, results)
+    )
+
+
+def _phases(call: Call, results: Sequence[Sequence[Generation]]) -> list[Phase]:
+    if call.sampler is None:
+        costs = (ledger.scoring_cost(call.config, length, 0) for length in call.prompt_lengths)
+        return [Phase(sum(cost.flops for cost in costs), 1)]
+    rows = [(p, each) for p, row in zip(call.prompt_lengths, results, strict=True) for each in row]
+    total, longest = sum(each.cost.flops for _, each in rows), max(g.cost.passes for _, g in rows)
+    if not isinstance(call.sampler, Diffusion):
+        reading = sum(each.cost.prompt_flops for _, each in rows)
+        cached = sum(len(each.ids) ** 2 // 2 for _, each in rows)
+        cached += sum(
+            p * max(len(g.ids) for g in row)
+            for p, row in zip(call.prompt_lengths, results, strict=True)
+        )
+        return [Phase(reading, 1), Phase(total - reading, longest - 1, cached)]
+    sampler = call.sampler
+    if sampler.cache in ("none", "blocks"):
+        return [Phase(total, longest)]
+    blocks = [-(-len(each.ids) // sampler.block) for _, each in rows]
+    opening, cached = 0.0, 0
+    for (prompt, each), opened in zip(rows, blocks, strict=True):
+        full_passes = opened - (each.cost.steps > each.cost.passes)
+        opening += each.cost.flops * full_passes * sampler.end(prompt) / max(each.cost.positions, 1)
+        cached += (each.cost.passes - full_passes) * sampler.end(prompt)
+    return [Phase(opening, max(blocks)), Phase(total - opening, longest - max(blocks), cached)]
+
+
+def _embedding_bytes(config: ModelConfig, dtype: str) -> int:
+    """A pass fetches only a few of its rows, unless it is the head too."""
+    return 0 if config.tied_head else config.vocab_size * config.width * jnp.dtype(dtype).itemsize
+
+
+def _seconds_each(function: Callable[[Any], Any], argument: Any) -> float:
+    function(argument).block_until_ready()
+    rounds, started = [], time.perf_counter()
+    while time.perf_counter() - started < 1.5:
+        before = time.perf_counter()
+        for _ in range(16):
+            result = function(argument)
+        result.block_until_ready()
+        rounds.append((time.perf_counter() - before) / 16)
+    return float(np.median(rounds))

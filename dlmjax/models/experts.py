@@ -1,0 +1,83 @@
+"""A feed-forward of many experts, of which each token computes only those that it chooses."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.lax import collapse
+from jaxtyping import Array, Float, Int
+
+from dlmjax.models.config import ExpertsConfig
+from dlmjax.models.grouped_product import grouped_product
+from dlmjax.models.parts import Hidden, Linear, gated
+
+Chosen = Int[Array, "positions chosen"]
+
+
+class Router(nnx.Module):
+    def __init__(self, width: int, config: ExpertsConfig) -> None:
+        self.config = config
+        self.weight = nnx.Param(jnp.zeros((config.count, width)))
+        self.bias = nnx.Param(jnp.zeros(config.count))
+
+    def __call__(self, x: Hidden) -> tuple[Chosen, Float[Array, "positions chosen"]]:
+        """The experts and their weights. The bias sways the choice, and not the weights."""
+        config = self.config
+        logits = jnp.einsum("pi,ei->pe", x, self.weight[...], preferred_element_type=jnp.float32)
+        affinities = jax.nn.sigmoid(logits)
+        grouped = (affinities + self.bias[...]).reshape(len(x), config.groups, -1)
+        group_scores = jnp.sum(grouped, axis=-1, where=_ranks(grouped) < 2)
+        is_open = _ranks(group_scores) < config.chosen_groups
+        candidates = jnp.where(is_open[..., None], grouped, -jnp.inf).reshape(len(x), -1)
+        _, chosen = jax.lax.top_k(candidates, config.chosen)
+        weights = jnp.take_along_axis(affinities, chosen, axis=-1)
+        if config.chosen > 1:
+            weights /= weights.sum(axis=-1, keepdims=True) + 1e-20
+        return chosen, config.scale * weights
+
+
+class Stacked(nnx.Module):
+    def __init__(self, count: int, inputs: int, outputs: int) -> None:
+        self.weight = nnx.Param(jnp.zeros((count, outputs, inputs)))
+
+
+class Experts(nnx.Module):
+    def __init__(self, width: int, config: ExpertsConfig) -> None:
+        self.router = Router(width, config)
+        self.gate_up = Stacked(config.count, width, 2 * config.width)
+        self.down = Stacked(config.count, config.width, width)
+        self.shared_gate_up = Linear(width, 2 * config.shared * config.width)
+        self.shared_down = Linear(config.shared * config.width, width)
+
+    def __call__(self, x: Hidden) -> Hidden:
+        chosen, weights = self.router(x)
+        outputs = _through_experts(x, chosen, self.gate_up.weight[...], self.down.weight[...])
+        routed = jnp.sum(outputs * weights[..., None], axis=1).astype(x.dtype)
+        return routed + self.shared_down(gated(self.shared_gate_up(x)))
+
+
+@jax.custom_batching.custom_vmap
+def _through_experts(
+    x: Hidden, chosen: Chosen, gate_up: Array, down: Array
+) -> Float[Array, "positions chosen width"]:
+    order = jnp.argsort(chosen.ravel())
+    sizes = jnp.sum(chosen.reshape(-1, 1) == jnp.arange(len(down)), axis=0)
+    inner = gated(grouped_product(x[order // chosen.shape[1]], gate_up, sizes))
+    outputs = grouped_product(inner, down, sizes)
+    places = jnp.empty_like(order).at[order].set(jnp.arange(len(order)), unique_indices=True)
+    return outputs[places.reshape(chosen.shape)]
+
+
+@_through_experts.def_vmap
+def _pool_the_batch(
+    size: int, is_batched: list[bool], x: Array, chosen: Array, gate_up: Array, down: Array
+) -> tuple[Array, bool]:
+    """Sorts the tokens of all sequences together, so that each expert is fetched once."""
+    outputs = _through_experts(collapse(x, 0, 2), collapse(chosen, 0, 2), gate_up, down)
+    return outputs.reshape(size, -1, *outputs.shape[1:]), True
+
+
+def _ranks(scores: Array) -> Array:
+    """0 for the largest along the last axis; ties go to the left. Cheaper than a short sort."""
+    own, rival = scores[..., :, None], scores[..., None, :]
+    is_left = jnp.tri(scores.shape[-1], k=-1, dtype=bool)
+    return jnp.sum((rival > own) | ((rival == own) & is_left), axis=-1)

@@ -1,0 +1,1 @@
+"""transformers on PyTorch, as a yardstick. Nothing else in the package imports PyTorch."""

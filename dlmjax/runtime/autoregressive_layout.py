@@ -1,0 +1,61 @@
+"""How many autoregressive slots a device gets, and how they share their prompts."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dlmjax.runtime import devices, memory, planning
+from dlmjax.runtime.engine import Engine
+from dlmjax.runtime.planning import ceil_div
+from dlmjax.runtime.slots import Job
+
+# A group waits for its slowest sample. Several samples a slot, in turn, even that out.
+_SAMPLES_PER_SLOT = 4
+# A prompt waits until it can have all its copies, so they must be a small share of the slots.
+_SLOTS_PER_COPY = 16
+
+
+class Layout(NamedTuple):
+    groups: int
+    group_size: int
+    copies: int
+    """How many groups one reading of a prompt fills."""
+    capacity: int
+    """The positions in a group's cache: the prompt's, and a lone sample's too."""
+    longest_prompt: int
+
+
+def lay_out(
+    engine: Engine, length: int, requests: Sequence[Sequence[Job]], batch_size: int | None
+) -> Layout:
+    """Many short samples of a long prompt share it. Others do better with a copy each."""
+    config, dtype = engine.config, engine.dtype
+    saturating = devices.saturating_positions(config)
+    prompts, samples = ceil_div(len(requests), engine.device_count), max(map(len, requests))
+    longest = max(len(jobs[0].prompt) for jobs in requests)
+    width = planning.reading_width(longest, longest, saturating)
+    slots = min(batch_size or saturating, prompts * samples)
+
+    read_at_once = width * min(prompts, ceil_div(saturating, width))
+    reading = memory.pass_bytes(config, dtype, read_at_once, predicted=1)
+    reading += 2 * memory.cache_bytes(config, dtype, read_at_once)
+    prompt_bytes = memory.cache_bytes(config, dtype, width)
+    slot_bytes = memory.cache_bytes(config, dtype, length) + 12 * config.heads * (width + length)
+    slot_bytes += memory.pass_bytes(config, dtype, positions=1, predicted=1)
+
+    def fitting(wanted: int, each: int, *, is_asked: bool, reserved: int = 0) -> int:
+        least = wanted if batch_size and is_asked else 1
+        return memory.fitting(wanted, each, least=least, reserved=reading + reserved)
+
+    if samples >= _SAMPLES_PER_SLOT and longest > length:
+        size = min(samples, slots, max(ceil_div(samples, _SAMPLES_PER_SLOT), slots // prompts))
+        size = fitting(size, slot_bytes, is_asked=True, reserved=prompt_bytes)
+        if size > 1:
+            groups = min(prompts, slots // size)
+            groups = fitting(groups, prompt_bytes + size * slot_bytes, is_asked=False)
+            return Layout(groups, size, 1, width, longest)
+
+    capacity = planning.rung(width + length, 8)
+    each = slot_bytes + memory.cache_bytes(config, dtype, capacity - length)
+    slots = fitting(slots, each, is_asked=prompts == 1)
+    copies = min(samples, max(1, slots // min(prompts, _SLOTS_PER_COPY)))
+    return Layout(slots, 1, copies, capacity, longest)

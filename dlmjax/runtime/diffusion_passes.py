@@ -1,0 +1,156 @@
+"""The passes that a set of diffusion slots can run, and which of them wastes the least."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dlmjax.decoding.diffusion import UNFILLED, Pass, PassKind, Rollout
+from dlmjax.decoding.fill_rules import Schedule
+from dlmjax.decoding.samplers import Diffusion
+from dlmjax.runtime import devices, memory, planning
+from dlmjax.runtime.engine import Engine
+from dlmjax.runtime.planning import ceil_div
+from dlmjax.runtime.slots import Job
+
+# Passes come in this many widths up to the widest, each of which is a compilation.
+_WIDTHS = 16
+# A prompt's rollouts wait until they can start together, so they must be few beside the slots.
+_SLOTS_PER_COPY = 4
+
+
+class Choice(NamedTuple):
+    shape: Pass
+    size: int
+    """How many rollouts a device computes, padding included."""
+    rows: Sequence[Any]
+    """The slots that it serves on each device."""
+
+
+class Passes:
+    def __init__(
+        self,
+        engine: Engine,
+        sampler: Diffusion,
+        requests: Sequence[Sequence[Job]],
+        batch_size: int | None,
+    ) -> None:
+        self._sampler = sampler
+        self._saturating = devices.saturating_positions(engine.config)
+        self._prompts = np.unique([len(jobs[0].prompt) for jobs in requests])
+        self.capacity = planning.rung(int(sampler.origin(self._prompts[-1])) + sampler.span)
+        jobs = ceil_div(sum(map(len, requests)), engine.device_count)
+        slots = planning.balanced(jobs, self._most_slots(engine, jobs, batch_size))
+        prompts = ceil_div(len(requests), engine.device_count)
+        together = max(1, slots // min(prompts, _SLOTS_PER_COPY))
+        self.copies = 1 if sampler.cache == "none" else min(together, max(map(len, requests)))
+        """How many rollouts of a prompt share their first pass."""
+        self.slots = slots - slots % self.copies
+        self.keeps_step = isinstance(sampler.fill, Schedule)
+        self._may_take_all = self.keeps_step or prompts == 1
+
+    def first(self, state: Rollout, rows: Sequence[list[int]]) -> Choice:
+        prompt = max(state.prompt_length[device, own[0]] for device, own in enumerate(rows) if own)
+        width = self._padded("full", self._full_width(prompt))
+        return Choice(Pass("first", int(width)), self.copies, rows)
+
+    def best(self, state: Rollout) -> Choice:
+        """The pass that does the most needed positions for its time."""
+
+        def merit(option: tuple[Choice, int]) -> float:
+            choice, needed = option
+            return needed / (choice.size * choice.shape.width + self._saturating / 4)
+
+        return max(self._options(state), key=merit)[0]
+
+    def kin(self, choice: Choice) -> Iterator[tuple[Pass, int]]:
+        """The passes, with their sizes, that a run which needs this one is likely to need."""
+        sampler = self._sampler
+        takes_all = self.keeps_step if choice.shape.kind == "first" else choice.size == self.slots
+        full = self._full_width(self._prompts)
+        widths: dict[PassKind, Any] = {"full": full}
+        if sampler.cache != "none":
+            widths["window"] = self._window_width(np.arange(0, sampler.span, sampler.block))
+        if sampler.cache == "blocks":
+            widths["commit"] = np.array([2 * sampler.block])
+        for width in np.unique(self._padded("full", full)).tolist() if self.copies > 1 else ():
+            yield Pass("first", width), self.copies
+        if sampler.cache == "blocks" and self.copies > 1:
+            del widths["full"]
+        for kind, needs in widths.items():
+            for width in np.unique(self._padded(kind, needs)).tolist():
+                yield Pass(kind, width), self._sizes(width)[-1 if takes_all else 0]
+
+    def _options(self, state: Rollout) -> Iterator[tuple[Choice, int]]:
+        """Each pass that could run now, with the number of needed positions in it."""
+        for kind, needs in self._needs(state).items():
+            padded = self._padded(kind, needs)
+            for width in np.unique(padded[needs > 0]).tolist():
+                fitting = np.where(padded <= width, needs, 0)
+                order = np.argsort(-fitting, axis=1, kind="stable")
+                widest = np.take_along_axis(fitting, order, axis=1)
+                for size in self._sizes(width):
+                    rows = [
+                        own[:size][kept[:size] > 0] for own, kept in zip(order, widest, strict=True)
+                    ]
+                    yield Choice(Pass(kind, width), size, rows), widest[:, :size].sum()
+
+    def _needs(self, state: Rollout) -> dict[PassKind, Any]:
+        """For each kind of pass, the positions that each slot needs of it, or 0."""
+        sampler, full = self._sampler, self._full_width(state.prompt_length)
+        if sampler.cache == "none":
+            return {"full": full * state.live}
+        opens_block = state.live & (state.block_passes == 0)
+        commits = opens_block & (state.passes > 0) & (sampler.cache == "blocks")
+        done = np.argmax(state.filled_at == UNFILLED, axis=-1)
+        return {
+            "full": full * (opens_block & ~commits),
+            "commit": 2 * sampler.block * commits,
+            "window": self._window_width(done - done % sampler.block) * (state.live & ~opens_block),
+        }
+
+    def _full_width(self, prompt: Any) -> Any:
+        sampler = self._sampler
+        if sampler.cache == "blocks":
+            return sampler.origin(prompt) + sampler.block
+        return sampler.end(prompt)
+
+    def _window_width(self, done: np.ndarray) -> np.ndarray:
+        sampler = self._sampler
+        return (
+            sampler.span - done if sampler.cache == "prefix" else np.full_like(done, sampler.block)
+        )
+
+    def _padded(self, kind: PassKind, needs: Any) -> Any:
+        if kind == "full":
+            widest, unit, least = self.capacity, 16, self._saturating // 8
+        elif self._sampler.cache == "prefix":
+            widest, unit, least = self._sampler.span, self._sampler.block, self._saturating // 16
+        else:
+            return needs
+        # Padding that is small beside a pass's fixed cost is cheaper than another compilation.
+        grain = unit * ceil_div(max(least, ceil_div(widest, _WIDTHS)), unit)
+        return widest - (widest - needs) // grain * grain
+
+    def _sizes(self, width: int) -> list[int]:
+        """Just enough rollouts to keep a device busy, then all if they are likely to be in step."""
+        if self._sampler.cache == "none":
+            return [self.slots]
+        is_only_window = width == self._sampler.block and self._sampler.cache != "prefix"
+        enough = (
+            self.slots if is_only_window else min(self.slots, ceil_div(self._saturating, width))
+        )
+        return sorted({enough, self.slots}) if self._may_take_all else [enough]
+
+    def _most_slots(self, engine: Engine, jobs: int, batch_size: int | None) -> int:
+        config, dtype, sampler = engine.config, engine.dtype, self._sampler
+        busy = ceil_div(devices.busy_positions(config), self.capacity)
+        each = memory.pass_bytes(config, dtype, self.capacity, sampler.block)
+        each *= 2 if sampler.guidance else 1
+        if sampler.cache != "none":
+            busy = max(busy, ceil_div(self._saturating, sampler.block))
+            # A pass over some of the slots works on a copy of their caches.
+            each += 2 * memory.cache_bytes(config, dtype, self.capacity)
+        wanted = min(jobs, batch_size or busy)
+        reserved = memory.fetched_expert_bytes(config, dtype)
+        return memory.fitting(wanted, each, least=wanted if batch_size else 1, reserved=reserved)

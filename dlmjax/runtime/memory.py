@@ -1,0 +1,71 @@
+"""Estimates of the memory that weights, caches and passes take on one device."""
+
+from collections.abc import Mapping
+
+import jax.numpy as jnp
+
+from dlmjax.errors import DoesNotFitError
+from dlmjax.models.config import ModelConfig
+from dlmjax.models.hardware import has_fused_attention, has_grouped_product
+from dlmjax.models.weights import fp8_parameter_count, parameter_count
+from dlmjax.runtime import devices
+
+_USABLE_MEMORY = 0.8
+
+
+def activation_dtype(dtype: str) -> str:
+    return "bfloat16" if dtype == "fp8" else dtype
+
+
+def weight_bytes(config: ModelConfig, dtype: str) -> int:
+    whole = parameter_count(config) * jnp.dtype(activation_dtype(dtype)).itemsize
+    return whole - fp8_parameter_count(config) if dtype == "fp8" else whole
+
+
+def require_room(models: Mapping[str, ModelConfig], dtype: str) -> None:
+    """Refuses models that one device cannot hold at once."""
+    needed = sum(weight_bytes(config, dtype) for config in models.values())
+    if needed > (free := devices.free_bytes()):
+        narrower = {"float32": "--dtype=bfloat16, ", "bfloat16": "--dtype=fp8, "}.get(dtype, "")
+        raise DoesNotFitError(
+            f"the weights of {' and '.join(models)} take {needed / 1e9:.1f} GB in {dtype}, and JAX "
+            f"has {free / 1e9:.1f} GB free on the {devices.name()}; use {narrower}a smaller model "
+            "or a larger device"
+        )
+
+
+def cache_bytes(config: ModelConfig, dtype: str, positions: int) -> int:
+    return config.layers * positions * sum(config.qkv_widths[1:]) * jnp.dtype(dtype).itemsize
+
+
+def pass_bytes(config: ModelConfig, dtype: str, positions: int, predicted: int) -> int:
+    """A generous estimate of one sequence's activations and logits."""
+    each = 3 * config.mlp_width + 8 * config.width
+    if experts := config.experts:
+        each += 4 * experts.chosen * (experts.width + config.width)
+    is_fused = has_fused_attention(config.head_width, dtype)
+    score_bytes = (2 if config.attention_block else 0) if is_fused else 8
+    activations = positions * each * jnp.dtype(dtype).itemsize
+    return (
+        activations + score_bytes * config.heads * positions**2 + 16 * predicted * config.vocab_size
+    )
+
+
+def fetched_expert_bytes(config: ModelConfig, dtype: str) -> int:
+    """Without the grouped kernel, a pass copies a layer's experts up to twice over."""
+    if config.experts is None or has_grouped_product(dtype):
+        return 0
+    layer = 3 * config.experts.count * config.experts.width * config.width
+    return 2 * layer * jnp.dtype(dtype).itemsize
+
+
+def fitting(wanted: int, bytes_each: int, *, least: int, reserved: int = 0) -> int:
+    """As many of `wanted` as fit the free memory; an error if that is under `least`."""
+    usable = int(devices.free_bytes() * _USABLE_MEMORY)
+    count = min(wanted, (usable - reserved) // bytes_each)
+    if count < least:
+        raise DoesNotFitError(
+            f"decoding needs about {(reserved + least * bytes_each) / 1e9:.1f} GB and the "
+            f"{devices.name()} has {usable / 1e9:.1f} GB to spare; lower the batch size or length"
+        )
+    return count
