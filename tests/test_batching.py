@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from dlmjax import Autoregressive, Draw, Request, Stop, presets
+from dlmjax.decoding.fill_rules import Quota
 from dlmjax.models.weights import assemble
 from dlmjax.runtime import devices, planning
 from tests.support import (
@@ -30,11 +31,16 @@ BLOCKS = {"length": 16, "block_length": 4, "threshold": 0.3}
 CASES = {
     "greedy": ("causal", Autoregressive(length=12)),
     "sampled": ("causal", Autoregressive(length=12, draw=Draw(1.2, 0.95, 10))),
+    "shared": ("causal", Autoregressive(length=5, draw=Draw(1.2))),
     "dream": ("dream", presets.dream(length=16, steps=7, temperature=0.8, top_p=0.9)),
     "dream-dual": ("dream", presets.fastdllm_dream_cached(cache="dual", **BLOCKS)),
     "llada": ("llada", presets.llada(length=16, block_length=8, steps=6, cfg_scale=1)),
     "prefix": ("llada", replace(presets.stitching(**BLOCKS | {"length": 8}), stop=Stop())),
     "dual": ("llada", replace(presets.stitching(cache="dual", **BLOCKS), stop=Stop())),
+    "quota": (
+        "llada",
+        replace(presets.stitching(cache="dual", **BLOCKS), fill=Quota(3), stop=Stop()),
+    ),
     "llada2": ("llada2", presets.llada2(temperature=0.7, **BLOCKS)),
 }
 
@@ -45,7 +51,7 @@ def test_results_do_not_depend_on_batch_size_order_or_padding(case, monkeypatch)
     model = random_model(CONFIGS[family], end_ids=[5])
 
     def run(prompts, **options):
-        results = model.generate(prompts, sampler, samples=3, seed=7, **options)
+        results = model.generate(prompts, sampler, samples=4, seed=7, **options)
         return [[outcome(generation) for generation in samples] for samples in results]
 
     alone = [run([prompt], batch_size=1)[0] for prompt in PROMPTS]

@@ -141,11 +141,13 @@ def test_only_the_active_block_reaches_the_vocabulary():
     sampler = presets.stitching(length=512, block_length=32, cache="none")
     static = {"config": config, "sampler": sampler, "shape": diffusion.Pass("full", 1024)}
     rollouts = diffusion.Rollout(*counts, np.zeros((8, 2), np.uint32), *flags)
+    rollouts = jax.tree.map(jnp.asarray, rollouts)
     program = jax.jit(partial(diffusion.run_chunk, **static)).lower(
         {name: jax.ShapeDtypeStruct(s, "bfloat16") for name, s in weight_shapes(config).items()},
         TokenRoles(*[np.ones(config.vocab_size, bool)] * 4, 0),
         [],
-        pack((jax.tree.map(jnp.asarray, rollouts), None)),
+        pack((rollouts, jnp.int32(0))),
+        pack(diffusion.Order(rollouts, rollouts.live, rollouts.live, None)),
     )
     assert set(re.findall(r"<8x(\d+)x152064x", program.as_text())) == {"32"}
 

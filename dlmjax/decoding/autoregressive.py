@@ -22,7 +22,7 @@ class Group(NamedTuple):
 
     cache: Cache
     own: Cache
-    """A cache for each sample's tokens. A lone sample has none, and extends the prompt's."""
+    """A cache for each sample's tokens. Without them, the one sample extends the prompt's."""
     length: Int[Array, ""]
     logits: Float[Array, "vocab"]
     """The prompt's, from which every sample draws its first token."""
@@ -45,7 +45,8 @@ def read_prompts(
     config: ModelConfig,
 ) -> Group:
     read = jax.vmap(assemble(config, weights).full_pass)
-    logits, cache = read(ids, lengths, lengths[:, None] - 1)
+    # For a single row, XLA would widen the whole head to float32.
+    logits, cache = read(ids, lengths, jnp.stack([lengths - 1] * 2, axis=1))
     return Group(cache, [], lengths, logits[:, 0])
 
 

@@ -1,5 +1,6 @@
 """The diffusion loop: one step for one rollout, mapped over slots."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -52,22 +53,55 @@ class Rollout(NamedTuple):
 _FIRST_PASS_AXES: Any = Rollout(None, None, None, 0, 0, 0, 0, 0, 0)  # type: ignore[arg-type]
 
 
+class Order(NamedTuple):
+    """What the host sends with a chunk, which it may do before the last one has come back."""
+
+    rollouts: Rollout
+    is_current: Bool[Any, "slots"]
+    """Where `rollouts` holds; the other slots go on from the last chunk's result."""
+    is_served: Bool[Any, "slots"]
+    rows: Int[Any, "size"] | None
+    """The slots to compute, padded with numbers past the last. None computes all in place."""
+
+
+Result = Parcel[tuple[Rollout, Array]]
+"""Every slot's rollout, and the number of passes."""
+
+
 def run_chunk(
     weights: Weights,
     roles: TokenRoles,
     cache: Cache,
-    parcel: Parcel[tuple[Rollout, Any]],
+    last: Result,
+    parcel: Parcel[Order],
     *,
     config: ModelConfig,
     sampler: Diffusion,
     shape: Pass,
-) -> tuple[Parcel[tuple[Rollout, Array]], Cache]:
-    """Runs passes of one shape, and returns how many.
+) -> tuple[Result, Cache]:
+    """Runs passes of one shape on the slots that it serves."""
+    order = parcel.unpack()
+    choose = jax.vmap(chunks.select)
+    state = choose(order.is_current, order.rollouts, last.unpack()[0])
+    state = state._replace(needs_check=jnp.zeros_like(state.needs_check))
+    rollouts = state._replace(live=state.live & order.is_served)
+    if order.rows is not None:
+        rollouts = jax.tree.map(lambda field: field[order.rows], rollouts)
+        rollouts = rollouts._replace(live=rollouts.live & (order.rows < len(state.live)))
+    step = partial(_step, assemble(config, weights), sampler, roles, shape)
+    rollouts, cache, passes = _run_passes(step, sampler, shape, rollouts, cache, order.rows)
+    advanced = chunks.store(state, order.rows, rollouts)
+    return pack((choose(order.is_served, advanced, state), passes)), cache
 
-    `cache` holds every slot. `parcel` holds some rollouts and their slots, or None if it has all.
-    """
-    rollouts, rows = parcel.unpack()
-    one_step = partial(_step, assemble(config, weights), sampler, roles, shape)
+
+def _run_passes(
+    one_step: Callable[[Rollout, Cache], tuple[Rollout, Cache]],
+    sampler: Diffusion,
+    shape: Pass,
+    rollouts: Rollout,
+    cache: Cache,
+    rows: Array | None,
+) -> tuple[Rollout, Cache, Array]:
     step = jax.vmap(one_step)
     own: Cache = []
     if shape.kind == "first":
@@ -79,10 +113,12 @@ def run_chunk(
         own = cache if rows is None else jax.tree.map(lambda slots: slots[rows], cache)
     if sampler.cache != "none" and shape.kind != "window":
         rollouts, own = step(rollouts, own)
-        return pack((rollouts, jnp.int32(1))), chunks.store(cache, rows, own)
-    rollouts, own, passes = chunks.repeat(step, partial(_is_running, shape), rollouts, own)
+        return rollouts, chunks.store(cache, rows, own), jnp.int32(1)
+    to_the_end = shape.kind == "window" and sampler.keeps_step
+    running = partial(_is_running, shape)
+    rollouts, own, passes = chunks.repeat(step, running, rollouts, own, to_the_end=to_the_end)
     # Each window pass overwrites all that the last one wrote, so a copy need not be stored back.
-    return pack((rollouts, passes)), own if rows is None else cache
+    return rollouts, own if rows is None else cache, passes
 
 
 def _is_running(shape: Pass, rollout: Rollout) -> Array:

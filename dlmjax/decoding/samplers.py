@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, get_args
 
+from dlmjax.decoding.chunks import MAX_PASSES
 from dlmjax.decoding.confidences import Confidence, ModelProbability
 from dlmjax.decoding.draws import Draw
-from dlmjax.decoding.fill_rules import FillRule, LeftmostThen, Threshold
+from dlmjax.decoding.fill_rules import FillRule, LeftmostThen, Schedule, Threshold
 from dlmjax.errors import require, require_choice, require_count, require_type
 from dlmjax.models.config import ModelConfig
 
@@ -119,6 +120,11 @@ class Diffusion:
     def span(self) -> int:
         """The most positions in a rollout's blocks."""
         return (-(-self.length // self.block) + 1) * self.block if self.aligned else self.length
+
+    @property
+    def keeps_step(self) -> bool:
+        """Whether one chunk finishes a block, which lets the host plan the pass after it."""
+        return isinstance(self.fill, Schedule) and self.fill.steps <= MAX_PASSES
 
     def origin(self, prompt_length: Any) -> Any:
         """Where the first block starts."""

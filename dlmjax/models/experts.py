@@ -7,7 +7,7 @@ from jax.lax import collapse
 from jaxtyping import Array, Float, Int
 
 from dlmjax.models.config import ExpertsConfig
-from dlmjax.models.grouped_product import grouped_product
+from dlmjax.models.grouped_product import grouped_product, lay_out
 from dlmjax.models.parts import Hidden, Linear, gated
 
 Chosen = Int[Array, "positions chosen"]
@@ -59,19 +59,19 @@ class Experts(nnx.Module):
 def _through_experts(
     x: Hidden, chosen: Chosen, gate_up: Array, down: Array
 ) -> Float[Array, "positions chosen width"]:
-    order = jnp.argsort(chosen.ravel())
-    sizes = jnp.sum(chosen.reshape(-1, 1) == jnp.arange(len(down)), axis=0)
-    inner = gated(grouped_product(x[order // chosen.shape[1]], gate_up, sizes))
-    outputs = grouped_product(inner, down, sizes)
-    places = jnp.empty_like(order).at[order].set(jnp.arange(len(order)), unique_indices=True)
-    return outputs[places.reshape(chosen.shape)]
+    seen = jnp.cumsum(jnp.any(chosen[..., None] == jnp.arange(len(down)), axis=1), axis=0)
+    starts, rows, tiles = lay_out(seen[-1], chosen.size)
+    places = jnp.take_along_axis(starts + seen - 1, chosen, axis=1, mode="clip")
+    tokens = jnp.zeros(rows, int).at[places].set(jnp.arange(len(x))[:, None], unique_indices=True)
+    inner = gated(grouped_product(x[tokens], gate_up, tiles))
+    return grouped_product(inner, down, tiles)[places]
 
 
 @_through_experts.def_vmap
 def _pool_the_batch(
     size: int, is_batched: list[bool], x: Array, chosen: Array, gate_up: Array, down: Array
 ) -> tuple[Array, bool]:
-    """Sorts the tokens of all sequences together, so that each expert is fetched once."""
+    """Groups the tokens of all sequences together, so that each expert is fetched once."""
     outputs = _through_experts(collapse(x, 0, 2), collapse(chosen, 0, 2), gate_up, down)
     return outputs.reshape(size, -1, *outputs.shape[1:]), True
 

@@ -3,48 +3,60 @@
 `lax.ragged_dot` means the same, but on a GPU it multiplies every row by every matrix.
 """
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from dlmjax.models import hardware
 
+GRAIN = 16
+"""Every run starts at a multiple of this."""
+HEIGHT = 64
+"""The most rows in a tile."""
+BREADTH = 128
+"""The columns in a tile of the kernel's."""
+
 Rows = Float[Array, "rows inputs"]
 Matrices = Float[Array, "groups outputs inputs"]
-Sizes = Int[Array, "groups"]
-
-_TILE = 64
 
 
-def grouped_product(rows: Rows, matrices: Matrices, sizes: Sizes) -> Float[Array, "rows outputs"]:
-    fits_kernel = all(size % 128 == 0 for size in matrices.shape[1:])
-    if not (fits_kernel and hardware.has_grouped_product(rows.dtype)):
-        return in_padded_tiles(rows, matrices, sizes)
-    from jax.experimental.pallas.ops.gpu.ragged_dot_mgpu import ragged_dot
+class Tiles(NamedTuple):
+    """The runs, cut into pieces. Their number is fixed, so the last ones are empty."""
 
-    product = ragged_dot(
-        jnp.pad(rows, ((0, -len(rows) % _TILE), (0, 0))),
-        matrices,
-        group_sizes=sizes,
-        transpose_rhs=True,
-        max_concurrent_steps=4,
-        grid_block_n=1,
-        block_m=_TILE,
-        block_n=128,
-        block_k=128,
+    groups: Int[Array, "tiles"]
+    starts: Int[Array, "tiles"]
+    heights: Int[Array, "tiles"]
+
+
+def lay_out(sizes: Int[Array, "groups"], total: int) -> tuple[Int[Array, "groups"], int, Tiles]:
+    """For runs of `total` rows in all: where each starts, the rows to allocate, and the tiles."""
+    most_runs = min(total, len(sizes))
+    padded, tile_counts = -(-sizes // GRAIN) * GRAIN, -(-sizes // HEIGHT)
+    run_starts, tile_ends = jnp.cumsum(padded) - padded, jnp.cumsum(tile_counts)
+    numbers = jnp.arange((total + most_runs * (HEIGHT - 1)) // HEIGHT)
+    groups = jnp.sum(numbers[:, None] >= tile_ends[:-1], axis=1)
+    offsets = HEIGHT * (numbers - (tile_ends - tile_counts)[groups])
+    tiles = Tiles(
+        groups, run_starts[groups] + offsets, jnp.clip(sizes[groups] - offsets, 0, HEIGHT)
     )
-    return product[: len(rows)]
+    return run_starts, (total // GRAIN + most_runs) * GRAIN + HEIGHT, tiles
 
 
-def in_padded_tiles(rows: Rows, matrices: Matrices, sizes: Sizes) -> Float[Array, "rows outputs"]:
-    """Cuts each run into tiles of equal height, and fetches a matrix for each tile."""
-    height = min(_TILE, -(-2 * len(rows) // len(sizes)))
-    tiles = jnp.arange(min(len(rows), len(rows) // height + len(sizes)))
-    tile_counts = -(-sizes // height)
-    tile_ends, row_ends = jnp.cumsum(tile_counts), jnp.cumsum(sizes)
-    groups = jnp.sum(tiles[:, None] >= tile_ends[:-1], axis=1)
-    starts = (row_ends - sizes)[groups] + height * (tiles - (tile_ends - tile_counts)[groups])
-    places = starts[:, None] + jnp.arange(height)
-    products = jnp.einsum("thi,toi->tho", rows[places], matrices[groups])
-    places = jnp.where(places < row_ends[groups, None], places, len(rows))
+def grouped_product(rows: Rows, matrices: Matrices, tiles: Tiles) -> Float[Array, "rows outputs"]:
+    """The rows between runs hold anything."""
+    fits_kernel = all(size % BREADTH == 0 for size in matrices.shape[1:])
+    if not (fits_kernel and hardware.has_grouped_product(rows.dtype)):
+        return plain_grouped_product(rows, matrices, tiles)
+    from dlmjax.models.grouped_kernel import hopper_grouped_product
+
+    return hopper_grouped_product(rows, matrices, tiles)
+
+
+def plain_grouped_product(rows: Rows, matrices: Matrices, tiles: Tiles) -> Array:
+    """Copies out a matrix for each tile, which triples the traffic."""
+    places = tiles.starts[:, None] + jnp.arange(HEIGHT)
+    products = jnp.einsum("thi,toi->tho", rows[places], matrices[tiles.groups])
+    places = jnp.where(jnp.arange(HEIGHT) < tiles.heights[:, None], places, len(rows))
     empty = jnp.zeros((len(rows), matrices.shape[1]), rows.dtype)
     return empty.at[places].set(products, mode="drop")

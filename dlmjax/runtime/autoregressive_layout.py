@@ -12,15 +12,17 @@ from dlmjax.runtime.slots import Job
 _SAMPLES_PER_SLOT = 4
 # A prompt waits until it can have all its copies, so they must be a small share of the slots.
 _SLOTS_PER_COPY = 16
+_FEW_SLOTS = 8
 
 
 class Layout(NamedTuple):
     groups: int
     group_size: int
+    has_own_caches: bool
     copies: int
     """How many groups one reading of a prompt fills."""
     capacity: int
-    """The positions in a group's cache: the prompt's, and a lone sample's too."""
+    """The positions in a group's cache: the prompt's, and its sample's if that has no own."""
     longest_prompt: int
 
 
@@ -46,16 +48,18 @@ def lay_out(
         least = wanted if batch_size and is_asked else 1
         return memory.fitting(wanted, each, least=least, reserved=reading + reserved)
 
-    if samples >= _SAMPLES_PER_SLOT and longest > length:
+    is_shared = samples >= _SAMPLES_PER_SLOT and longest > length
+    # cuDNN gives a slot's head one multiprocessor, which leaves most idle for few slots.
+    if is_shared or (devices.has_accelerator() and slots <= _FEW_SLOTS and prompts == 1):
         size = min(samples, slots, max(ceil_div(samples, _SAMPLES_PER_SLOT), slots // prompts))
         size = fitting(size, slot_bytes, is_asked=True, reserved=prompt_bytes)
-        if size > 1:
-            groups = min(prompts, slots // size)
-            groups = fitting(groups, prompt_bytes + size * slot_bytes, is_asked=False)
-            return Layout(groups, size, 1, width, longest)
+        groups = fitting(
+            min(prompts, slots // size), prompt_bytes + size * slot_bytes, is_asked=False
+        )
+        return Layout(groups, size, True, 1, width, longest)
 
     capacity = planning.rung(width + length, 8)
     each = slot_bytes + memory.cache_bytes(config, dtype, capacity - length)
     slots = fitting(slots, each, is_asked=prompts == 1)
     copies = min(samples, max(1, slots // min(prompts, _SLOTS_PER_COPY)))
-    return Layout(slots, 1, copies, capacity, longest)
+    return Layout(slots, 1, False, copies, capacity, longest)

@@ -25,6 +25,7 @@ _TAKE = Program(lambda field, rows: field[rows])
 
 # Fewer slots mean another compilation, which only a long tail repays.
 _PASSES_BEFORE_SHRINKING = 64
+_SIZES_PER_DOUBLING = 4
 
 
 class _Opened(NamedTuple):
@@ -114,7 +115,7 @@ class AutoregressiveSlots(Slots):
 
     def _shrink(self) -> None:
         is_busy = self._busy_groups()
-        count = planning.rung(max(1, int(is_busy.sum(axis=1).max())), 2)
+        count = planning.rung(max(1, int(is_busy.sum(axis=1).max())), _SIZES_PER_DOUBLING)
         if count >= is_busy.shape[1] or not is_busy.any():
             return
         rows = np.argsort(~is_busy, axis=1, kind="stable")[:, :count].astype(np.int32)
@@ -157,7 +158,7 @@ class AutoregressiveSlots(Slots):
         devices_, groups = self._waiting.shape
         if groups == self._layout.groups:
             return
-        for count in {planning.rung(count, 2) for count in range(1, groups)}:
+        for count in {planning.rung(count, _SIZES_PER_DOUBLING) for count in range(1, groups)}:
             rows = np.zeros((devices_, count), int)
             state = jax.tree.map(lambda field, rows=rows: take_rows(field, rows), self.state)
             yield self._chunk(
@@ -167,7 +168,7 @@ class AutoregressiveSlots(Slots):
     def _group_shapes(self, layout: Layout, *leading: int) -> Group:
         shapes, heads = self.engine.cache_shapes, self.engine.config.kv_heads
         rows = (*leading, layout.groups)
-        if layout.group_size == 1:
+        if not layout.has_own_caches:
             return self._with_prompts(shapes(*rows, layout.capacity, heads), [], *rows)
         own = shapes(*rows, layout.group_size, heads, self._sampler.length)
         return self._with_prompts(shapes(*rows, heads, layout.capacity), own, *rows)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dlmjax.decoding.diffusion import UNFILLED, Pass, PassKind, Rollout
-from dlmjax.decoding.fill_rules import Schedule
 from dlmjax.decoding.samplers import Diffusion
 from dlmjax.runtime import devices, memory, planning
 from dlmjax.runtime.engine import Engine
@@ -17,6 +16,10 @@ from dlmjax.runtime.slots import Job
 _WIDTHS = 16
 # A prompt's rollouts wait until they can start together, so they must be few beside the slots.
 _SLOTS_PER_COPY = 4
+
+
+Needs = dict[PassKind, Any]
+"""For each kind of pass, the positions that each slot needs of it, or 0."""
 
 
 class Choice(NamedTuple):
@@ -46,29 +49,42 @@ class Passes:
         self.copies = 1 if sampler.cache == "none" else min(together, max(map(len, requests)))
         """How many rollouts of a prompt share their first pass."""
         self.slots = slots - slots % self.copies
-        self.keeps_step = isinstance(sampler.fill, Schedule)
-        self._may_take_all = self.keeps_step or prompts == 1
+        self._may_take_all = sampler.keeps_step or prompts == 1
 
     def first(self, state: Rollout, rows: Sequence[list[int]]) -> Choice:
         prompt = max(state.prompt_length[device, own[0]] for device, own in enumerate(rows) if own)
         width = self._padded("full", self._full_width(prompt))
         return Choice(Pass("first", int(width)), self.copies, rows)
 
-    def best(self, state: Rollout) -> Choice:
-        """The pass that does the most needed positions for its time."""
+    def best(self, state: Rollout, running: Pass | None, in_flight: np.ndarray) -> Choice | None:
+        """The pass that does the most needed positions for its time.
+
+        While another is `running` on the slots `in_flight`, None says to wait for its result.
+        """
+        needs, is_unknown = self._needs(state, running, in_flight)
 
         def merit(option: tuple[Choice, int]) -> float:
             choice, needed = option
             return needed / (choice.size * choice.shape.width + self._saturating / 4)
 
-        return max(self._options(state), key=merit)[0]
+        choice, _ = max(self._options(needs), key=merit, default=(None, 0))
+        is_full = choice and all(len(rows) == choice.size for rows in choice.rows)
+        return choice if is_full or not is_unknown.any() else None
+
+    def may_run_in_place(self, shape: Pass) -> bool:
+        """Slots that are not in step would seldom be ready for a full pass together."""
+        if shape.kind == "full" and self._sampler.cache != "none":
+            return self._sampler.keeps_step
+        return shape.kind != "first"
 
     def kin(self, choice: Choice) -> Iterator[tuple[Pass, int]]:
         """The passes, with their sizes, that a run which needs this one is likely to need."""
         sampler = self._sampler
-        takes_all = self.keeps_step if choice.shape.kind == "first" else choice.size == self.slots
+        takes_all = (
+            sampler.keeps_step if choice.shape.kind == "first" else choice.size == self.slots
+        )
         full = self._full_width(self._prompts)
-        widths: dict[PassKind, Any] = {"full": full}
+        widths: Needs = {"full": full}
         if sampler.cache != "none":
             widths["window"] = self._window_width(np.arange(0, sampler.span, sampler.block))
         if sampler.cache == "blocks":
@@ -81,9 +97,11 @@ class Passes:
             for width in np.unique(self._padded(kind, needs)).tolist():
                 yield Pass(kind, width), self._sizes(width)[-1 if takes_all else 0]
 
-    def _options(self, state: Rollout) -> Iterator[tuple[Choice, int]]:
+    def _options(self, by_kind: Needs) -> Iterator[tuple[Choice, int]]:
         """Each pass that could run now, with the number of needed positions in it."""
-        for kind, needs in self._needs(state).items():
+        for kind, needs in by_kind.items():
+            if not needs.any():
+                continue
             padded = self._padded(kind, needs)
             for width in np.unique(padded[needs > 0]).tolist():
                 fitting = np.where(padded <= width, needs, 0)
@@ -95,19 +113,32 @@ class Passes:
                     ]
                     yield Choice(Pass(kind, width), size, rows), widest[:, :size].sum()
 
-    def _needs(self, state: Rollout) -> dict[PassKind, Any]:
-        """For each kind of pass, the positions that each slot needs of it, or 0."""
+    def _needs(
+        self, state: Rollout, running: Pass | None, in_flight: np.ndarray
+    ) -> tuple[Needs, np.ndarray]:
+        """What the slots will need after the running pass, and those for which none can tell."""
         sampler, full = self._sampler, self._full_width(state.prompt_length)
         if sampler.cache == "none":
-            return {"full": full * state.live}
-        opens_block = state.live & (state.block_passes == 0)
-        commits = opens_block & (state.passes > 0) & (sampler.cache == "blocks")
-        done = np.argmax(state.filled_at == UNFILLED, axis=-1)
-        return {
-            "full": full * (opens_block & ~commits),
-            "commit": 2 * sampler.block * commits,
-            "window": self._window_width(done - done % sampler.block) * (state.live & ~opens_block),
+            return {"full": full * (state.live & ~in_flight)}, in_flight
+        live, is_open = np.asarray(state.live), np.asarray(state.block_passes > 0)
+        unfilled = np.asarray(state.filled_at == UNFILLED).reshape(*live.shape, -1, sampler.block)
+        block, is_unknown = unfilled.any(axis=-1).argmax(axis=-1), np.zeros_like(live)
+        if running and running.kind != "window":
+            is_open = is_open | in_flight  # If that pass finishes the block, the slot sits out.
+        elif sampler.keeps_step:
+            finishing = in_flight & is_open
+            live = live & ~(finishing & (unfilled.any(axis=-1).sum(axis=-1) == 1))
+            block, is_open = block + finishing, is_open & ~finishing
+        else:
+            is_unknown = in_flight & is_open
+            live = live & ~is_unknown
+        commits = (state.passes > 0) & (sampler.cache == "blocks")
+        needs: Needs = {
+            "full": full * (live & ~is_open & ~commits),
+            "commit": 2 * sampler.block * (live & ~is_open & commits),
+            "window": self._window_width(block * sampler.block) * (live & is_open),
         }
+        return needs, is_unknown
 
     def _full_width(self, prompt: Any) -> Any:
         sampler = self._sampler

@@ -2,23 +2,31 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from dlmjax.decoding import diffusion
-from dlmjax.decoding.diffusion import GIVEN, UNFILLED, Pass, Rollout
-from dlmjax.decoding.parcels import pack
+from dlmjax.decoding.diffusion import GIVEN, UNFILLED, Order, Pass, Result, Rollout
+from dlmjax.decoding.parcels import Parcel, pack
 from dlmjax.decoding.samplers import Diffusion, Stop
 from dlmjax.runtime import ledger
 from dlmjax.runtime.diffusion_passes import Choice, Passes
 from dlmjax.runtime.endings import Endings
 from dlmjax.runtime.engine import Engine
 from dlmjax.runtime.programs import Call, Program
-from dlmjax.runtime.slots import Job, Slot, Slots, in_parts, padded_rows, roomiest, take_rows
+from dlmjax.runtime.slots import Generation, Job, Slot, Slots, in_parts, padded_rows, roomiest
 
 _CHUNK = Program(diffusion.run_chunk, shared=2, updates=True, is_wide=True)
+
+
+class _Flight(NamedTuple):
+    choice: Choice
+    served: np.ndarray
+    outcome: Future[tuple[Result, float]]
 
 
 class DiffusionSlots(Slots):
@@ -46,6 +54,12 @@ class DiffusionSlots(Slots):
         )
         shapes = engine.cache_shapes(passes.slots, passes.capacity, engine.config.kv_heads)
         self._cache = [] if sampler.cache == "none" else engine.allocate(shapes)
+        self._last: Any = engine.programs.deal(
+            pack((self.state, np.zeros(len(self.jobs), np.int32)))
+        )
+        # A call holds its thread while its loop runs.
+        self._sender = ThreadPoolExecutor(1)
+        self._in_flight: deque[_Flight] = deque()
 
     def refill(self) -> None:
         while self._waiting and (room := roomiest(~self.state.live, len(self._waiting[0]))):
@@ -55,21 +69,15 @@ class DiffusionSlots(Slots):
             if self._passes.copies > 1:
                 self._unstarted[device].append(rows)
 
+    def run(self) -> Iterator[tuple[Job, Generation]]:
+        with self._sender:
+            yield from super().run()
+
     def advance(self) -> None:
-        if any(self._unstarted):
-            starting = [waiting.popleft() if waiting else [] for waiting in self._unstarted]
-            choice = self._passes.first(self.state, starting)
-        else:
-            choice = self._passes.best(self.state)
-        call, rows, served = self._call(choice)
-        (parcel, self._cache), seconds = self.engine.programs.run(call, lambda: self._kin(choice))
-        rollouts, passes = jax.device_get(parcel).unpack()
-        ran = take_rows(served, rows) & (rows < self._passes.slots)
-        for field, advanced in zip(self.state, rollouts, strict=True):
-            field[np.nonzero(ran)[0], rows[ran]] = advanced[ran]
-        canvases = 1 if choice.shape.kind == "first" else choice.size
-        canvases *= 2 if self._sampler.guidance else 1
-        self.charge(served, seconds, passes * canvases * choice.shape.width)
+        """Keeps a chunk queued behind the running one, so that the devices need not wait."""
+        while len(self._in_flight) < 2 and (choice := self._choose()):
+            self._send(choice)
+        self._receive()
 
     def settled_ids(self, slot: Slot) -> list[int]:
         start = self.state.prompt_length[slot]
@@ -96,6 +104,8 @@ class DiffusionSlots(Slots):
     def _start(self, slot: Slot, job: Job) -> None:
         state, sampler, prompt = self.state, self._sampler, len(job.prompt)
         self.occupy(slot, job)
+        for flight in self._in_flight:
+            flight.served[slot] = False
         state.canvas[slot] = self.engine.config.mask_id
         state.canvas[slot][:prompt] = job.prompt
         state.prompt_length[slot] = prompt
@@ -104,35 +114,59 @@ class DiffusionSlots(Slots):
         state.filled_at[slot] = np.where(is_open, UNFILLED, GIVEN)
         state.passes[slot] = state.block_passes[slot] = 0
 
-    def _call(self, choice: Choice) -> tuple[Call, np.ndarray, np.ndarray]:
-        """The call, the slots in each of its rows, and which slots it serves."""
+    def _choose(self) -> Choice | None:
+        if any(self._unstarted):
+            starting = [waiting.popleft() if waiting else [] for waiting in self._unstarted]
+            return self._passes.first(self.state, starting)
+        running = self._in_flight[0].choice.shape if self._in_flight else None
+        return self._passes.best(self.state, running, self._in_flight_slots())
+
+    def _in_flight_slots(self) -> np.ndarray:
+        """Those that a chunk is changing, and that have not been given another job since."""
+        slots = np.zeros_like(self.state.live)
+        for flight in self._in_flight:
+            slots |= flight.served & self.state.live
+        return slots
+
+    def _send(self, choice: Choice) -> None:
+        order = self._order(choice)
+        parcel = self.engine.programs.deal(pack(order))
+
+        def kin() -> Iterator[Call]:
+            for shape, size in self._passes.kin(choice):
+                in_place = size == self._passes.slots and self._passes.may_run_in_place(shape)
+                rows = None if in_place else padded_rows([()] * self.engine.device_count, size, 0)
+                yield self._call(shape, pack(order._replace(rows=rows)))
+
+        def run() -> tuple[Result, float]:
+            call = self._call(choice.shape, parcel)
+            (self._last, self._cache), seconds = self.engine.programs.run(call, kin)
+            return self._last, seconds
+
+        self._in_flight.append(_Flight(choice, order.is_served, self._sender.submit(run)))
+
+    def _receive(self) -> None:
+        choice, served, outcome = self._in_flight.popleft()
+        result, seconds = outcome.result()
+        rollouts, passes = jax.device_get(result).unpack()
+        served = served & self.state.live
+        for field, advanced in zip(self.state, rollouts, strict=True):
+            field[served] = advanced[served]
+        canvases = 1 if choice.shape.kind == "first" else choice.size
+        canvases *= 2 if self._sampler.guidance else 1
+        self.charge(served, seconds, passes * canvases * choice.shape.width)
+
+    def _order(self, choice: Choice) -> Order:
         count, served = self._passes.slots, np.zeros_like(self.state.live)
         for device, own in enumerate(choice.rows):
             served[device, own] = True
-        in_place = choice.size == count and self._may_run_in_place(choice.shape, served)
-        rows = padded_rows(
-            [range(count)] * len(served) if in_place else choice.rows, choice.size, count
-        )
-        rollouts = jax.tree.map(lambda field: take_rows(field, rows), self.state)
-        rollouts = rollouts._replace(live=take_rows(served, rows) & (rows < count))
-        call = _CHUNK(
-            self.engine.weights,
-            self.endings.roles,
-            self._cache,
-            pack((rollouts, None if in_place else rows)),
-            config=self.engine.config,
-            sampler=self._sampler,
-            shape=choice.shape,
-        )
-        return call, rows, served
+        in_place = choice.size == count and self._passes.may_run_in_place(choice.shape)
+        if choice.shape.kind == "full" and self._sampler.cache != "none":
+            in_place &= bool(np.all(served == self.state.live))  # It rewrites every slot's cache.
+        rows = None if in_place else padded_rows(choice.rows, choice.size, count)
+        return Order(self.state, ~self._in_flight_slots(), served, rows)
 
-    def _may_run_in_place(self, shape: Pass, served: np.ndarray) -> bool:
-        """In place, a full pass rewrites every slot's cache, so the slots must be in step."""
-        if shape.kind == "full" and self._cache:
-            return self._passes.keeps_step and bool(np.all(served == self.state.live))
-        return shape.kind != "first"
-
-    def _kin(self, choice: Choice) -> Iterator[Call]:
-        rows = [np.flatnonzero(live) for live in self.state.live]
-        for shape, size in self._passes.kin(choice):
-            yield self._call(Choice(shape, size, [own[:size] for own in rows]))[0]
+    def _call(self, shape: Pass, order: Parcel[Order]) -> Call:
+        engine = self.engine
+        arrays = engine.weights, self.endings.roles, self._cache, self._last, order
+        return _CHUNK(*arrays, config=engine.config, sampler=self._sampler, shape=shape)

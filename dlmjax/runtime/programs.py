@@ -3,12 +3,14 @@
 Every array but the shared ones has a row for each device, and devices exchange nothing.
 """
 
+import contextlib
 import os
+import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +23,8 @@ from dlmjax.errors import DoesNotFitError
 from dlmjax.runtime import devices
 
 _AXIS = "device"
+# Compiling while another thread runs a program breaks the capture of CUDA graphs.
+_DEVICE_LOCK = threading.Lock()
 # For many positions cuBLAS is as fast as XLA's tuned kernels and compiles in half the time.
 # For one token a sample it is slower.
 _WIDE_PASS_OPTIONS: dict[str, str | bool] = {"xla_gpu_enable_triton_gemm": False}
@@ -79,20 +83,19 @@ class Programs:
         each takes seconds and one core.
         """
         key = call.key()
-        try:
+        with _DEVICE_LOCK, _out_of_memory_as_error():
             if key not in self._compiled:
                 self._compile([call, *(kin() if devices.has_accelerator() else ())])
             executable, working_bytes = self._compiled[key]
             self.peak_bytes = max(self.peak_bytes, working_bytes)
             started = time.perf_counter()
-            result = jax.block_until_ready(executable(*call.arrays))
-        except jax.errors.JaxRuntimeError as error:
-            if "RESOURCE_EXHAUSTED" not in str(error):
-                raise
-            raise DoesNotFitError(
-                f"the {devices.name()} ran out of memory; use a smaller batch size or length"
-            ) from error
-        return result, time.perf_counter() - started
+            result = executable(*call.arrays)
+            jax.tree.leaves(result)[0].block_until_ready()  # All outputs are ready together.
+            return result, time.perf_counter() - started
+
+    def deal(self, arrays: Any) -> Any:
+        """Sends each device its row."""
+        return jax.device_put(arrays, _sharding(self.devices, _AXIS))
 
     def _compile(self, calls: Sequence[Call]) -> None:
         started = time.perf_counter()
@@ -126,8 +129,24 @@ def _compile(lowered: jax.stages.Lowered, program: Program) -> _Compiled:
 
 def replicate(arrays: Any, on: Sequence[jax.Device]) -> Any:
     """Gives each device a copy, once, so that no call has to."""
-    mesh = jax.sharding.Mesh(np.array(on), (_AXIS,))
-    return jax.device_put(arrays, jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec()))
+    return jax.device_put(arrays, _sharding(tuple(on)))
+
+
+@cache
+def _sharding(on: tuple[jax.Device, ...], *axes: str) -> jax.NamedSharding:
+    return jax.NamedSharding(jax.sharding.Mesh(np.array(on), (_AXIS,)), jax.P(*axes))
+
+
+@contextlib.contextmanager
+def _out_of_memory_as_error() -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise DoesNotFitError(
+            f"the {devices.name()} ran out of memory; use a smaller batch size or length"
+        ) from error
 
 
 def _enable_persistent_cache() -> None:

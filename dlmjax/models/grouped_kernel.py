@@ -1,0 +1,71 @@
+"""The grouped product as a Pallas kernel for Hopper GPUs: a thread block for each output tile."""
+
+from typing import Any
+
+import jax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import mosaic_gpu as plgpu
+from jaxtyping import Array
+
+from dlmjax.models.grouped_product import BREADTH, GRAIN, HEIGHT, Matrices, Rows, Tiles
+
+# With these, two thread blocks fit a multiprocessor, and one fetches while the other stores.
+_DEPTH = 64
+_STAGES = 4
+
+
+def hopper_grouped_product(rows: Rows, matrices: Matrices, tiles: Tiles) -> Array:
+    columns = matrices.shape[1] // BREADTH
+
+    def kernel(groups: Any, grains: Any, heights: Any, rows: Any, matrices: Any, out: Any) -> None:
+        block = jax.lax.axis_index("block")
+        tile, column = jax.lax.div(block, columns), jax.lax.rem(block, columns)
+        start, height = grains[tile] * GRAIN, heights[tile]
+
+        @pl.when(height > 0)
+        def _() -> None:
+            operands = rows.at[pl.ds(start, HEIGHT)], matrices.at[groups[tile]]
+            product = pl.run_scoped(
+                lambda total: _multiply(total, *operands, column), plgpu.ACC((HEIGHT, BREADTH))
+            )
+            pl.run_scoped(
+                lambda staged: _store(product, staged, out, start, height, column),
+                plgpu.SMEM((HEIGHT, BREADTH), out.dtype),
+            )
+
+    return plgpu.kernel(
+        kernel,
+        out_type=jax.ShapeDtypeStruct((len(rows), matrices.shape[1]), rows.dtype),
+        grid=(len(tiles.groups) * columns,),
+        grid_names=("block",),
+        compiler_params=plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Warpgroup),
+    )(tiles.groups, tiles.starts // GRAIN, tiles.heights, rows, matrices)
+
+
+def _multiply(total: Any, rows: Any, matrix: Any, column: Array) -> Array:
+    plgpu.emit_pipeline(
+        lambda _, left, right: plgpu.wgmma(total, left, right.transpose((1, 0))),
+        grid=(rows.shape[1] // _DEPTH,),
+        in_specs=[
+            plgpu.BlockSpec((HEIGHT, _DEPTH), lambda step: (0, step), delay_release=1),
+            plgpu.BlockSpec((BREADTH, _DEPTH), lambda step: (column, step), delay_release=1),
+        ],
+        max_concurrent_steps=_STAGES,
+    )(rows, matrix)
+    return total[...]
+
+
+def _store(
+    product: Array, staged: Any, out: Any, start: Array, height: Array, column: Array
+) -> None:
+    """Leaves out the rows past the tile's own, which belong to the next run."""
+    staged[...] = product.astype(staged.dtype)
+    plgpu.commit_smem()
+    for offset in range(0, HEIGHT, GRAIN):
+
+        @pl.when(offset < height)
+        def _(offset: int = offset) -> None:
+            target = out.at[pl.ds(start + offset, GRAIN), pl.ds(column * BREADTH, BREADTH)]
+            plgpu.copy_smem_to_gmem(staged.at[pl.ds(offset, GRAIN)], target)
+
+    plgpu.wait_smem_to_gmem(0, wait_read_only=True)

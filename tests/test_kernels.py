@@ -1,0 +1,77 @@
+"""Each fast path against its plain twin. Those that need a GPU skip without one."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import dlmjax
+from dlmjax.models import grouped_product as grouped
+from dlmjax.models import hardware
+from dlmjax.models.weights import assemble
+from tests.support import GOLDEN, TINY, mixed_prompts, random_model
+
+needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs an NVIDIA GPU")
+
+
+def error(found, expected):
+    found, expected = (np.asarray(each, float) for each in (found, expected))
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("sizes", [[0, 1, 200, 16, 17, 0, 64, 65], [0] * 7 + [3], [1] * 8])
+def test_the_grouped_product_gives_each_run_its_own_matrix(sizes):
+    starts, count, tiles = grouped.lay_out(jnp.array(sizes), sum(sizes))
+    rows = jax.random.normal(jax.random.key(0), (count, 512), jnp.bfloat16)
+    matrices = jax.random.normal(jax.random.key(1), (len(sizes), 256, 512), jnp.bfloat16)
+    for product in (grouped.grouped_product, grouped.plain_grouped_product):
+        found = np.asarray(jax.jit(product)(rows, matrices, tiles), float)
+        for matrix, start, size in zip(np.asarray(matrices, float), starts, sizes, strict=True):
+            run = slice(start, start + size)
+            assert not size or error(found[run], np.asarray(rows, float)[run] @ matrix.T) < 0.005
+
+
+def test_the_hopper_kernel_lowers_with_this_jax(monkeypatch):
+    monkeypatch.setattr(hardware, "has_grouped_product", lambda dtype: True)
+    _, count, tiles = grouped.lay_out(jnp.array([3, 5]), 8)
+    rows, matrices = jnp.ones((count, 512), jnp.bfloat16), jnp.ones((2, 128, 512), jnp.bfloat16)
+    traced = jax.jit(lambda *operands: grouped.grouped_product(*operands)).trace(
+        rows, matrices, tiles
+    )
+    assert "mosaic_gpu" in traced.lower(lowering_platforms=["cuda"]).as_text()
+
+
+@needs_gpu
+@pytest.mark.parametrize("family", ["dream", "llada", "llada2_moe", "qwen2_prm"])
+def test_fused_attention_in_bfloat16_is_as_close_to_float32_as_plain_attention(family, monkeypatch):
+    expected = load_file(GOLDEN / family / "expected.safetensors")
+    ids = expected["forward.2.input_ids"]
+    [block] = expected.get("forward.2.block_length", np.array([None])).tolist()
+    errors = {}
+    for is_fused in (False, True):
+        monkeypatch.setattr(hardware, "has_fused_attention", lambda *_, fused=is_fused: fused)
+        jax.clear_caches()
+        model = dlmjax.load(GOLDEN / family, dtype="bfloat16")
+        transformer = assemble(replace(model.config, attention_block=block), model.weights)
+        padded = np.stack([np.pad(ids, (0, 128 - len(ids)), constant_values=pad) for pad in (1, 9)])
+        logits, _ = jax.jit(jax.vmap(transformer.full_pass))(padded, np.full(2, len(ids)))
+        errors[is_fused] = error(logits[0, : len(ids)], expected["forward.2.logits"])
+        assert error(logits[1, : len(ids)], logits[0, : len(ids)]) < 1e-6
+    jax.clear_caches()
+    print(family, errors)
+    assert errors[True] < max(0.05, 1.5 * errors[False])
+
+
+@needs_gpu
+def test_bfloat16_decoding_picks_tokens_that_float32_ranks_at_the_top():
+    exact = random_model(replace(TINY, head_width=128, vocab_size=512))
+    weights = {name: weight.astype(jnp.bfloat16) for name, weight in exact.weights.items()}
+    prompts = mixed_prompts([5, 17, 30, 31], 512)
+    results = dlmjax.Model("narrow", exact.config, weights).generate(prompts)
+    for prompt, [generation] in zip(prompts, results, strict=True):
+        logits = exact.logits(np.pad(prompt + generation.ids, (0, 40 - len(prompt))))
+        predicted = logits[len(prompt) - 1 :][:64]
+        assert np.all(predicted.max(axis=1) - predicted[range(64), generation.ids] < 0.3)
