@@ -32,3 +32,7 @@ def require_choice(name: str, value: object, choices: Collection[str]) -> None:
 def require_type(name: str, value: object, *kinds: type) -> None:
     names = " or ".join(kind.__name__ for kind in kinds)
     require(isinstance(value, kinds), f"{name} must be of type {names}, not {value!r}")
+
+
+def one_line(error: Exception) -> str:
+    return " ".join(str(error).split())

@@ -1,12 +1,15 @@
 """The experiments' settings. Each is also a command-line flag, described here and only here."""
 
-from dataclasses import dataclass, field
-from typing import Any
+import re
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, NamedTuple
 
 from dlmjax.errors import require, require_choice, require_count
 
 DTYPES = ("bfloat16", "float32", "fp8")
 MAX_SAMPLES = 100_000
+MAX_SHARDS = 1000
+TIME_LIMIT = 10.0
 
 MODEL_SETS = {
     "paper": {"qwen": "Qwen/Qwen2.5-7B", "dream": "Dream-org/Dream-v0-Base-7B"},
@@ -16,10 +19,13 @@ PAPER_K = {"countdown": 35, "mini_sudoku": 39}
 
 DTYPE_HELP = "bfloat16, float32 or fp8. Default: bfloat16 on an accelerator, float32 on a CPU."
 MODEL_HELP = "a hub id, a hub-layout or converted folder, or a bundled name"
-QUESTION_TASK_HELP = "gsm8k, math500, minerva_math, countdown_3to4, countdown4 or custom."
+QUESTION_TASK_HELP = (
+    "gsm8k, math500, minerva_math, countdown_3to4, countdown4, custom, humaneval, humanevalplus, "
+    "mbpp, mbpp_all or mbppplus."
+)
+BASE_DATA_HELP = "With humanevalplus and --data: HumanEval's file, for the base-test score."
 _MODELS_HELP = "paper or small. Default: paper if JAX sees an accelerator, else small."
 _BATCH_HELP = "The most samples in flight on a device. Default: from the device."
-_OUT_HELP = "The run folder. Default: under runs/, named from the settings."
 
 
 def setting(default: Any, text: str, source: str | None = None) -> Any:
@@ -27,8 +33,81 @@ def setting(default: Any, text: str, source: str | None = None) -> Any:
     return field(default=default, metadata={"help": text, "source": source})
 
 
+class Shard(NamedTuple):
+    number: int = 0
+    total: int = 1
+
+    def owns(self, problem: int) -> bool:
+        return problem % self.total == self.number
+
+    def __str__(self) -> str:
+        return f"{self.number}-of-{self.total}"
+
+
+WHOLE_RUN = Shard()
+
+
 @dataclass(frozen=True, kw_only=True)
-class ComputeMatch:
+class Launch:
+    """Where and how an experiment runs. None of it changes a result."""
+
+    out: str | None = setting(
+        None, "The run folder. Default: under runs/, named from the settings."
+    )
+    dry_run: bool = setting(False, "Check the settings, print the plan, and stop.")
+    shard: str | None = setting(None, "I/N runs the I-th of N shares of the problems.")
+    slurm: bool = setting(False, "Submit the run to Slurm, as an array of --shards jobs.")
+    shards: int = setting(1, "With --slurm: the number of jobs.")
+    partition: str | None = setting(None, "With --slurm: the partition.")
+    gpus: int = setting(1, "With --slurm: the GPUs for each job.")
+    cpus: int = setting(8, "With --slurm: the cores for each job.")
+    minutes: int = setting(240, "With --slurm: a job's time limit, at which it is requeued.")
+    sbatch: list[str] | None = setting(None, "With --slurm: any other option, such as mem=64G.")
+
+    @property
+    def share(self) -> Shard:
+        """Shards may be counted from 0 or from 1, so 0/N and N/N are the same."""
+        match = re.fullmatch(r"([0-9]{1,4})/([0-9]{1,4})", self.shard or "0/1")
+        number, total = map(int, match.groups()) if match else (0, 0)
+        is_valid = number <= total and 1 <= total <= MAX_SHARDS
+        require(is_valid, f"--shard must be I/N, with I <= N <= {MAX_SHARDS}, not {self.shard!r}")
+        return Shard(number % total, total)
+
+    def of_experiment(self) -> dict[str, Any]:
+        launching = {each.name for each in fields(Launch)}
+        return {name: value for name, value in asdict(self).items() if name not in launching}
+
+    def flags(self) -> dict[str, object]:
+        """The flags that repeat the experiment."""
+        return {
+            name: ",".join(map(str, value)) if isinstance(value, tuple) else value
+            for name, value in self.of_experiment().items()
+            if value is not None
+        }
+
+    def check_launch(self) -> None:
+        require(self.share.total == 1 or not self.slurm, "--slurm takes --shards=N, not --shard")
+        for name in ("shards", "partition", "gpus", "cpus", "minutes", "sbatch"):
+            is_default = getattr(self, name) == getattr(Launch, name)
+            require(self.slurm or is_default, f"--{name} is only for --slurm")
+        require_count("shards", self.shards, MAX_SHARDS)
+        require(self.gpus >= 0, f"gpus must be 0 or more, not {self.gpus}")
+        for name in ("cpus", "minutes"):
+            require_count(name, getattr(self, name))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grading:
+    time_limit: float = setting(TIME_LIMIT, "Processor seconds for grading one answer.", "ours")
+    unsafe_no_sandbox: bool = setting(False, "Run generated code with your own rights.")
+
+    def check_grading(self) -> None:
+        is_valid = 0 < self.time_limit <= 3600
+        require(is_valid, f"time_limit must be above 0 and at most 3600, not {self.time_limit}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComputeMatch(Launch):
     task: str = setting("countdown", "countdown or mini_sudoku.")
     models: str | None = setting(None, _MODELS_HELP)
     ar_model: str = setting("qwen", f"The autoregressive model: qwen, or {MODEL_HELP}.")
@@ -54,7 +133,6 @@ class ComputeMatch:
     diffusion_samples: int = setting(0, "Also draw this many diffusion samples a seed.", "ours")
     dtype: str | None = setting(None, DTYPE_HELP)
     batch_size: int | None = setting(None, _BATCH_HELP)
-    out: str | None = setting(None, _OUT_HELP)
 
     def __post_init__(self) -> None:
         _check_shared(self, ("limit", "calibration_problems", "batch_size", "diffusion_top_k"))
@@ -72,14 +150,22 @@ STITCH_MODELS = {
         "llada": "GSAI-ML/LLaDA-8B-Instruct",
         "llada1.5": "GSAI-ML/LLaDA-1.5",
         "dream": "Dream-org/Dream-v0-Instruct-7B",
+        "llada2": "inclusionAI/LLaDA2.0-mini",
         "prm": "Qwen/Qwen2.5-Math-PRM-7B",
+        "acecode": "TIGER-Lab/AceCodeRM-7B",
         "qwen": "Qwen/Qwen2.5-Math-7B-Instruct",
+        "coder": "Qwen/Qwen2.5-Coder-7B-Instruct",
+        "qwen3-4b": "Qwen/Qwen3-4B-Base",
+        "qwen3-8b": "Qwen/Qwen3-8B-Base",
+        "phi-4": "microsoft/phi-4",
+        "draft": "Qwen/Qwen2.5-Math-1.5B-Instruct",
     },
     "small": {
         "llada": "small-llada",
         "dream": "small-dream",
         "prm": "small-prm",
         "qwen": "small-qwen",
+        "draft": "small-draft",
     },
 }
 STITCH_METHODS = (
@@ -95,22 +181,27 @@ STITCH_METHODS = (
     "stitch",
     "solver_alone",
     "solver_vote",
+    "rsd",
 )
 MAX_ROLLOUTS = 256
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stitch:
+class Stitch(Launch, Grading):
     task: str | None = setting(
         None, f"{QUESTION_TASK_HELP} Default: gsm8k, or countdown4 for small."
     )
     models: str | None = setting(None, _MODELS_HELP)
     backbone: str = setting(
-        "llada", f"The explorer: llada, llada1.5, dream, qwen, or {MODEL_HELP}."
+        "llada", f"The explorer: llada, llada1.5, llada2, dream, any --solver, or {MODEL_HELP}."
     )
-    prm: str = setting("prm", f"The reward model: prm, or {MODEL_HELP}.")
-    solver: str = setting("qwen", f"The solver: qwen, or {MODEL_HELP}.")
+    prm: str | None = setting(None, f"prm, acecode (the default for MBPP), or {MODEL_HELP}.")
+    solver: str | None = setting(
+        None, f"qwen, coder (the default for code), qwen3-4b, qwen3-8b, phi-4, or {MODEL_HELP}."
+    )
+    draft: str = setting("draft", f"The small model of rsd: draft, or {MODEL_HELP}.")
     data: str | None = setting(None, "A JSON-lines, CSV or Parquet file of the task's problems.")
+    base_data: str | None = setting(None, BASE_DATA_HELP)
     limit: int | None = setting(None, "Use the first N problems. Default: all, or 200 for small.")
     samples: int = setting(4, "N, the rollouts for each problem and seed.", "paper")
     length: int | None = setting(None, "Tokens a rollout. Default: 512, or 64 for small.", "paper")
@@ -119,18 +210,24 @@ class Stitch:
         None, "Default for LLaDA: 1.7 on gsm8k and small, 0.8 on MATH. Otherwise 0.7.", "code"
     )
     threshold: float | None = setting(
-        None, "Default for LLaDA: 0.7 on gsm8k and MATH, 0.5 for small, else 0.9.", "code"
+        None,
+        "Default for LLaDA: 0.7 on gsm8k and MATH, 0.5 for small, else 0.9. LLaDA 2.0: 0.95.",
+        "code",
     )
     cache: str | None = setting(
-        None, "none, prefix or dual. Default: prefix with a threshold.", "code"
+        None, "none, prefix, dual, or LLaDA 2.0's blocks. Default: prefix with a threshold.", "code"
     )
     whole_canvas: bool = setting(
         False, "Go on after a rollout's text ends, as the paper does.", "ours"
     )
     delta: float = setting(0.9, "The least score of a step that is kept.", "paper")
+    separate_single: bool = setting(
+        False, "Make single a rollout of its own at threshold 0.9, like the paper's.", "ours"
+    )
+    rsd_threshold: float = setting(0.7, "The least score of a draft step that rsd keeps.", "ours")
     seeds: tuple[int, ...] = setting((0,), "Sampling seeds, one set of rollouts each.", "ours")
     methods: tuple[str, ...] = setting(
-        (), f"Any of {', '.join(STITCH_METHODS)}. Default: all but solver_vote."
+        (), f"Any of {', '.join(STITCH_METHODS)}. Default: all but the last two."
     )
     prompts: str | None = setting(None, "A JSON file whose templates replace the default wording.")
     rollouts: str | None = setting(
@@ -140,18 +237,21 @@ class Stitch:
     latency: bool = setting(False, "Keep all models in memory, and time one problem at a time.")
     dtype: str | None = setting(None, DTYPE_HELP)
     batch_size: int | None = setting(None, _BATCH_HELP)
-    out: str | None = setting(None, _OUT_HELP)
 
     def __post_init__(self) -> None:
         _check_shared(self, ("limit", "length", "batch_size"))
         object.__setattr__(self, "methods", tuple(self.methods))
         require_count("samples", self.samples, MAX_ROLLOUTS)
-        require(0 <= self.delta <= 1, f"delta must be from 0 to 1, not {self.delta}")
+        self.check_grading()
+        for name in ("delta", "rsd_threshold"):
+            value = getattr(self, name)
+            require(0 <= value <= 1, f"{name} must be from 0 to 1, not {value}")
         for method in self.methods:
             require_choice("a method", method, STITCH_METHODS)
 
 
 def _check_shared(settings: ComputeMatch | Stitch, counts: tuple[str, ...]) -> None:
+    settings.check_launch()
     object.__setattr__(settings, "seeds", seeds := tuple(settings.seeds))
     require(seeds and len(set(seeds)) == len(seeds), "seeds must be one or more different numbers")
     if settings.models is not None:

@@ -11,7 +11,7 @@ from dlmjax import DlmjaxError
 from dlmjax.cli.main import main
 from dlmjax.tasks.countdown import Countdown
 from dlmjax.tasks.grading import grade_solutions
-from dlmjax.tasks.questions import QUESTION_TASKS
+from dlmjax.tasks.questions import QUESTION_TASKS, DataFiles
 from tests.support import reference, reference_rows
 
 SEVEN = Countdown("", "", (90, 61, 22), 7)
@@ -101,7 +101,7 @@ def test_the_command_agrees_with_the_best_verdicts_on_real_traces(name, task, ca
     ],
 )
 def test_the_real_test_sets_are_read(task, name, count):
-    questions = QUESTION_TASKS[task].questions(reference(f"data/{name}.jsonl.gz"))
+    questions = QUESTION_TASKS[task].questions(DataFiles(str(reference(f"data/{name}.jsonl.gz"))))
     assert len(questions) == count
     assert all(question.text and question.gold for question in questions)
 
@@ -125,6 +125,6 @@ def test_problems_come_from_the_hub_through_datasets(monkeypatch):
         return datasets.Dataset.from_dict({"question": ["A?", "B?"], "answer": ["x #### 1"] * 2})
 
     monkeypatch.setattr(datasets, "load_dataset", load_dataset)
-    assert QUESTION_TASKS["gsm8k"].questions(limit=1) == [("A?", "1")]
+    assert QUESTION_TASKS["gsm8k"].questions(DataFiles(), limit=1) == [("A?", "1")]
     with pytest.raises(DlmjaxError, match="MATH-500 from the hub, so give --data"):
-        QUESTION_TASKS["math500"].questions()
+        QUESTION_TASKS["math500"].questions(DataFiles())

@@ -41,7 +41,7 @@ def test_the_hopper_kernel_lowers_with_this_jax(monkeypatch):
     traced = jax.jit(lambda *operands: grouped.grouped_product(*operands)).trace(
         rows, matrices, tiles
     )
-    assert "mosaic_gpu" in traced.lower(lowering_platforms=["cuda"]).as_text()
+    assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
 @needs_gpu

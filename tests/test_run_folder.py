@@ -5,7 +5,8 @@ import json
 import pytest
 
 from dlmjax import DlmjaxError
-from dlmjax.runs.folder import Stage, open_run
+from dlmjax.runs.folder import open_run
+from dlmjax.runs.stage import Stage
 
 
 def test_a_torn_last_line_is_dropped_before_appending(tmp_path):

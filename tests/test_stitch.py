@@ -14,7 +14,7 @@ from dlmjax.protocols.stitching import roles
 from dlmjax.protocols.stitching.experiment import run_stitching
 from dlmjax.protocols.stitching.prompts import Wording, fill
 from dlmjax.protocols.stitching.selection import Confident, as_trace
-from dlmjax.runs.folder import Stage
+from dlmjax.runs.stage import Stage
 from dlmjax.settings import STITCH_METHODS, Stitch
 from dlmjax.tasks.questions import Question
 from tests.support import SMOLLM, reference
@@ -43,7 +43,7 @@ def rows_of(summary):
 def test_every_row_follows_from_the_records(finished):
     folder, summary = finished
     rows = rows_of(summary)
-    assert list(rows) == list(STITCH_METHODS[:-1])
+    assert list(rows) == list(STITCH_METHODS[:-2])
     grades = [grade for grade in records(folder, "grades") if grade["stage"] == "explore"]
     correct = np.reshape([grade["verdict"] == "correct" for grade in grades], (10, 2))
     assert rows["single"]["accuracy"] == pytest.approx(correct.mean())
@@ -195,7 +195,7 @@ def test_a_chat_solver_gets_its_template_an_opened_turn_and_evidence_that_fits()
 
 def test_wording_comes_from_a_file(tmp_path):
     (tmp_path / "good.json").write_text('{"alone": "Solve {question} in \\\\boxed{}"}')
-    assert fill(Wording.read(tmp_path / "good.json").alone, "it") == r"Solve it in \boxed{}"
+    assert fill(Wording().updated(tmp_path / "good.json").alone, "it") == r"Solve it in \boxed{}"
     (tmp_path / "bad.json").write_text('{"solve": "{question}"}')
     with pytest.raises(DlmjaxError, match="placeholders"):
-        Wording.read(tmp_path / "bad.json")
+        Wording().updated(tmp_path / "bad.json")

@@ -22,6 +22,7 @@ Models = dict[ModelConfig, Model]
 
 # A round this long is steady by itself, so it is timed once, less its compilation.
 _LONG_ROUND = 10.0
+_SHARPNESS = 16
 
 
 def measure(
@@ -39,6 +40,9 @@ def measure(
 def random_model(config: ModelConfig, dtype: str) -> Model:
     """It has no end tokens."""
     weights = random_weights(replace(config, fp8=False), 0, dtype)
+    if config.experts:
+        # Flat attention makes all positions alike, and they would all choose the same few experts.
+        weights |= {name: _SHARPNESS * w for name, w in weights.items() if "query_norm" in name}
     weights = in_fp8(config, weights) if config.fp8 else weights
     return Model("random weights", config, weights, on=jax.local_devices()[:1])
 

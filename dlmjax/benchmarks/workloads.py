@@ -96,7 +96,7 @@ STANDARD = {
     "ragged-samples": _one(Call(QWEN_7B, _RAGGED_PROMPTS, _RAGGED_SAMPLES, 4)),
     "dream": _one(_DREAM, quoted_peer=2.26),
     "dream-fp8": _one(replace(_DREAM, config=replace(DREAM_7B, fp8=True)), quoted_peer=2.26),
-    "llada2-block": _one(Call(LLADA2_MINI, (160,), _LLADA2, 4), units=128),
+    "llada2-block": _one(Call(LLADA2_MINI, (160,) * 4, _LLADA2), units=128),
     "llada2-full": _one(Call(LLADA2_MINI, (2016,), presets.llada2(length=32, steps=1))),
 }
 

@@ -1,5 +1,6 @@
-"""A checkpoint of any origin, opened and checked without reading its weights."""
+"""A checkpoint of any origin, opened and checked without reading or fetching its weights."""
 
+import functools
 import os
 from collections import defaultdict, deque
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING
 from dlmjax.checkpoints.families import Family
 from dlmjax.checkpoints.hub_config import family_of, parse_config
 from dlmjax.checkpoints.hub_weights import HubWeights
-from dlmjax.checkpoints.sources import locate
+from dlmjax.checkpoints.sources import Source, locate
 from dlmjax.checkpoints.tokenizer import Tokenizer, read_tokenizer
 from dlmjax.errors import require
 from dlmjax.files import Json, read_json
@@ -30,15 +31,37 @@ TASKS_KEY = "dlmjax_tasks"
 @dataclass(frozen=True)
 class Checkpoint:
     name: str
-    folder: Path
-    revision: str | None
-    fingerprint: str
+    source: Source
+    family: Family
+    receipt: Json | None
+    """That of a converted folder."""
     config: ModelConfig
     tokenizer: Tokenizer | None
     end_ids: frozenset[int]
     trained_tasks: tuple[str, ...] | None
     """For a small model, the only tasks that it knows; it reads their compact prompts."""
-    store: "HubWeights | OrbaxWeights"
+
+    @property
+    def revision(self) -> str | None:
+        return self.receipt["revision"] if self.receipt else self.source.revision
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        if isinstance(self.store, HubWeights):
+            return self.store.fingerprint()
+        return (self.receipt or {})["fingerprint"]
+
+    @functools.cached_property
+    def store(self) -> "HubWeights | OrbaxWeights":
+        """The weights' files, fetched and checked."""
+        self.source.fetch_weights()
+        if self.receipt is None:
+            return HubWeights(self.source.folder, self.config, self.family)
+        from dlmjax.checkpoints.orbax_weights import OrbaxWeights  # It takes a second to import.
+
+        store = OrbaxWeights(self.source.folder, self.config, self.receipt["checksums"])
+        store.check(self.receipt["part_bytes"])
+        return store
 
     def read_parts(self, ahead: int = 0) -> Iterator[tuple[str, Weights]]:
         """The weights a layer at a time. The host holds that one, and `ahead` more being read."""
@@ -60,35 +83,26 @@ def parts_of(config: ModelConfig) -> dict[str, list[str]]:
     return parts
 
 
-def open_checkpoint(source: str | os.PathLike[str]) -> Checkpoint:
-    folder, revision = locate(source)
+def open_checkpoint(name: str | os.PathLike[str]) -> Checkpoint:
+    source = locate(name)
+    folder = source.folder
     hub = read_json(folder / "config.json")
-    family, config = family_of(hub), parse_config(hub)
-    store: HubWeights | OrbaxWeights
-    if (folder / RECEIPT_FILE).exists():
-        from dlmjax.checkpoints import orbax_weights  # Orbax takes a second to import.
-
-        receipt = _read_receipt(folder)
-        store = orbax_weights.OrbaxWeights(folder, config, receipt["checksums"])
-        store.check(receipt["part_bytes"])
-        revision, fingerprint = receipt["revision"], receipt["fingerprint"]
-    else:
-        store = HubWeights(folder, config, family)
-        fingerprint = store.fingerprint()
-    tokenizer = read_tokenizer(folder)
+    family, config, tokenizer = family_of(hub), parse_config(hub), read_tokenizer(folder)
     if tokenizer and config.attention_block:  # LLaDA 2.0's config does not name its mask.
         config = replace(config, mask_id=tokenizer.named_id("mask_token"))
-    return Checkpoint(
-        name=os.fspath(source),
-        folder=folder,
-        revision=revision,
-        fingerprint=fingerprint,
+    checkpoint = Checkpoint(
+        name=os.fspath(name),
+        source=source,
+        family=family,
+        receipt=_read_receipt(folder) if (folder / RECEIPT_FILE).exists() else None,
         config=config,
         tokenizer=tokenizer,
         end_ids=_end_ids(folder, hub, family, tokenizer),
         trained_tasks=tuple(hub[TASKS_KEY]) if TASKS_KEY in hub else None,
-        store=store,
     )
+    if source.repository is None:
+        _ = checkpoint.store  # Files that are here are checked at once.
+    return checkpoint
 
 
 def _read_receipt(folder: Path) -> Json:

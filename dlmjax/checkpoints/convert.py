@@ -41,8 +41,8 @@ def convert(source: str | os.PathLike[str], out: str | os.PathLike[str]) -> Json
             weights.clear()  # Frees this part before the next is read.
         receipt["part_bytes"] = {part: store.size(part) for part in parts}
         for name in ("config.json", "generation_config.json"):
-            if (checkpoint.folder / name).exists():
-                shutil.copyfile(checkpoint.folder / name, draft / name)
+            if (checkpoint.source.folder / name).exists():
+                shutil.copyfile(checkpoint.source.folder / name, draft / name)
         if checkpoint.tokenizer is not None:
             checkpoint.tokenizer.save(draft)
         write_json(draft / RECEIPT_FILE, receipt)

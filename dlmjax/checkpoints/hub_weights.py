@@ -140,6 +140,13 @@ def write_hub_weights(folder: Path, weights: Weights, config: ModelConfig, famil
     (folder / SINGLE_FILE).chmod(folder.stat().st_mode & 0o666)
 
 
+def has_all_files(folder: Path) -> bool:
+    try:
+        return bool(list(_shards(folder)))
+    except DlmjaxError:
+        return False
+
+
 def _read_headers(folder: Path) -> dict[str, _Header]:
     headers: dict[str, _Header] = {}
     for path in _shards(folder):

@@ -1,26 +1,48 @@
 """Finds the folder that a bundled name, a path or a hub id stands for."""
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dlmjax.checkpoints.hub_config import parse_config
-from dlmjax.checkpoints.hub_weights import INDEX_FILE
+from dlmjax.checkpoints.hub_weights import INDEX_FILE, has_all_files
 from dlmjax.checkpoints.tokenizer import TOKENIZER_FILES
-from dlmjax.errors import DlmjaxError, require
+from dlmjax.errors import DlmjaxError, one_line, require
 from dlmjax.files import read_json
 
 BUNDLED = Path(__file__).parent.parent / "bundled"
 
 _HUB_ID = re.compile(r"(?P<repository>\w[\w.-]*/[\w.-]+)(@(?P<revision>[\w./-]+))?")
-_HUB_FILES = ["generation_config.json", "model*.safetensors", INDEX_FILE, *TOKENIZER_FILES]
+_SMALL_FILES = ["generation_config.json", INDEX_FILE, *TOKENIZER_FILES]
+_WEIGHT_FILES = ["model*.safetensors"]
 
 
 class Source(NamedTuple):
     folder: Path
     revision: str | None
     """The hub's commit, where there is one."""
+    repository: str | None = None
+    """Set while the weights are still on the hub."""
+
+    def fetch_weights(self) -> None:
+        if self.repository:
+            self._download_weights()
+
+    def bytes_to_fetch(self) -> int:
+        files = self._download_weights(dry_run=True) if self.repository else ()
+        return sum(file.file_size for file in files if file.will_download)
+
+    def _download_weights(self, dry_run: bool = False) -> Any:
+        with _hub(str(self.repository)) as hub:
+            return hub.snapshot_download(
+                self.repository,
+                revision=self.revision,
+                allow_patterns=_WEIGHT_FILES,
+                dry_run=dry_run,
+            )
 
 
 def locate(source: str | os.PathLike[str]) -> Source:
@@ -43,20 +65,29 @@ def locate(source: str | os.PathLike[str]) -> Source:
 
 
 def _download(repository: str, revision: str | None) -> Source:
+    """Fetches all but the weights, so that bad input is refused before gigabytes are."""
+    with _hub(repository) as hub:
+        config = Path(hub.hf_hub_download(repository, "config.json", revision=revision))
+        parse_config(read_json(config))
+        folder, commit = config.parent, config.parent.name
+        hub.snapshot_download(repository, revision=commit, allow_patterns=_SMALL_FILES)
+    return Source(folder, commit, None if has_all_files(folder) else repository)
+
+
+@contextlib.contextmanager
+def _hub(repository: str) -> Iterator[Any]:
     import huggingface_hub
 
     try:
-        config = Path(huggingface_hub.hf_hub_download(repository, "config.json", revision=revision))
-        parse_config(read_json(config))  # Refuse before fetching gigabytes.
-        commit = config.parent.name
-        folder = huggingface_hub.snapshot_download(
-            repository, revision=commit, allow_patterns=_HUB_FILES
-        )
+        yield huggingface_hub
     except DlmjaxError:
         raise
-    except Exception as error:  # The hub client passes on its HTTP library's own errors.
-        reason = " ".join(str(error).split())
+    except huggingface_hub.errors.GatedRepoError as error:
         raise DlmjaxError(
-            f"{repository} is not a folder here, and cannot be fetched from the hub: {reason}"
+            f"{repository} is gated: accept its terms on the hub, then run `hf auth login`"
         ) from error
-    return Source(Path(folder), commit)
+    except Exception as error:  # The hub client passes on its HTTP library's own errors.
+        raise DlmjaxError(
+            f"{repository} is not a folder here, and cannot be fetched from the hub: "
+            + one_line(error)
+        ) from error

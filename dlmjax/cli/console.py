@@ -1,8 +1,8 @@
 """What the experiments print."""
 
-from rich.console import Console, RenderableType
+from pathlib import Path
 
-from dlmjax.protocols.setup import choose_models
+from rich.console import Console, RenderableType
 
 _WIDTH = 140
 
@@ -12,5 +12,9 @@ def show(renderable: RenderableType) -> None:
     Console(width=_WIDTH).print(renderable)
 
 
-def announce_models(requested: str | None) -> None:
-    print("Models: {}, {}.".format(*choose_models(requested)), flush=True)
+def show_outcome(folder: Path, table: RenderableType | None) -> None:
+    if table is None:
+        print("This shard is done. The last one to finish writes the summary.")
+    else:
+        show(table)
+    print(f"Run folder: {folder}")

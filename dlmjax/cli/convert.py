@@ -1,4 +1,4 @@
-"""Converts a Llama, Qwen2, Dream, LLaDA or reward-model checkpoint to Orbax."""
+"""Converts a Llama, Qwen, phi-4, Dream, LLaDA or reward-model checkpoint to Orbax."""
 
 from dataclasses import MISSING, dataclass
 

@@ -29,7 +29,9 @@ class Options:
     top_k: int | None = setting(None, "Draw from this many likeliest tokens.")
     seed: int = setting(0, "The sampling seed.")
     stop: list[str] | None = setting(None, "A string that ends the answer.")
-    steps: int | None = setting(None, "Diffusion: steps in all. Default: one a token.")
+    steps: int | None = setting(
+        None, "Diffusion: steps in all (LLaDA 2.0: a block). Default: one a token."
+    )
     block_length: int | None = setting(None, "Diffusion: tokens a block. Default: one block.")
     threshold: float | None = setting(None, "Diffusion: fill by confidence, in place of --steps.")
     cache: str | None = setting(None, "Diffusion: none (the default), prefix or dual.")
@@ -85,6 +87,9 @@ def _sampler(options: Options, config: "ModelConfig") -> "Sampler":
         return Autoregressive(length=length, draw=draw, stop=stop)
     require(not {"steps", "threshold"} <= given.keys(), "give --steps or --threshold, not both")
     blocks: Json = {"block_length": length, "threshold": None, "cache": "none"} | given
+    if config.attention_block:
+        sampler = presets.llada2(length=length, temperature=options.temperature, **given)
+        return replace(sampler, draw=draw if options.temperature else sampler.draw, stop=stop)
     if not config.shifted:
         sampler = presets.fastdllm_llada(length=length, **blocks)
     elif options.threshold is None:

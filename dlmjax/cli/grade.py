@@ -1,4 +1,4 @@
-"""Grades a file of worked solutions, and prints one JSON line for each."""
+"""Grades a file of solutions or programs, and prints one JSON line for each."""
 
 import json
 from collections import Counter
@@ -6,32 +6,44 @@ from dataclasses import MISSING, dataclass
 from pathlib import Path
 
 from dlmjax.errors import require_choice
+from dlmjax.files import Json
 from dlmjax.progress import say
-from dlmjax.settings import QUESTION_TASK_HELP, setting
+from dlmjax.settings import BASE_DATA_HELP, QUESTION_TASK_HELP, Grading, setting
 
 
-@dataclass(frozen=True)
-class Options:
+@dataclass(frozen=True, kw_only=True)
+class Options(Grading):
     task: str = setting(MISSING, QUESTION_TASK_HELP)
     generations: str = setting(MISSING, "Rows with a `generation`, and a `gold` or an `id`.")
     data: str | None = setting(
         None, "The task's problems, in which each row's `id` finds its gold."
     )
+    base_data: str | None = setting(None, BASE_DATA_HELP)
 
 
 def run(options: Options) -> None:
     from dlmjax.tasks.generations import read_solutions
-    from dlmjax.tasks.grading import grade_solutions
-    from dlmjax.tasks.questions import QUESTION_TASKS
+    from dlmjax.tasks.questions import QUESTION_TASKS, DataFiles
+    from dlmjax.tasks.verdicts import grade_answers
 
     require_choice("task", options.task, QUESTION_TASKS)
-    data = Path(options.data).expanduser() if options.data else None
-    path = Path(options.generations).expanduser()
-    solutions = read_solutions(path, QUESTION_TASKS[options.task], data)
-    grades = grade_solutions([(solution.text, solution.gold) for solution in solutions])
+    options.check_grading()
+    task, files = QUESTION_TASKS[options.task], DataFiles(options.data, options.base_data)
+    solutions = read_solutions(Path(options.generations).expanduser(), task, files)
+    grades = grade_answers(task, [(each.text, each.gold) for each in solutions], options)
     for solution, grade in zip(solutions, grades, strict=True):
-        print(json.dumps(solution.labels | grade._asdict(), default=str))
-    counts = Counter(grade.verdict for grade in grades)
-    correct, strict = counts["correct"] / len(grades), sum(g.strict for g in grades) / len(grades)
-    tally = ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))
-    say(f"{tally}: accuracy {correct:.1%}, strict {strict:.1%}")
+        print(json.dumps(solution.labels | grade, default=str))
+    say(_tally(grades))
+
+
+def _tally(grades: list[Json]) -> str:
+    counts = Counter(grade["verdict"] for grade in grades)
+    scores = {"accuracy": counts["correct"]}
+    if "strict" in grades[0]:
+        scores["strict"] = sum(grade["strict"] for grade in grades)
+    elif all(grade["base_verdict"] for grade in grades):
+        scores["base tests"] = sum(grade["base_verdict"] == "correct" for grade in grades)
+    verdicts = ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))
+    return f"{verdicts}: " + ", ".join(
+        f"{name} {n / len(grades):.1%}" for name, n in scores.items()
+    )

@@ -1,7 +1,7 @@
 """The `dlmjax` command. The scripts in experiments/ and checkpoints_convert/ call it too."""
 
 import importlib
-import os
+import signal
 import sys
 from collections.abc import Sequence
 from types import ModuleType
@@ -9,7 +9,8 @@ from types import ModuleType
 from absl import flags
 
 from dlmjax.cli.options import define_flags, read_flags
-from dlmjax.errors import DlmjaxError, require, require_choice
+from dlmjax.errors import DlmjaxError, one_line, require, require_choice
+from dlmjax.machine import claim_most_memory
 
 COMMANDS = ("compute-match", "stitch", "generate", "convert", "grade", "benchmark", "train")
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
@@ -18,6 +19,8 @@ _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs the command that the first argument names, and returns the exit status."""
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    # A polite kill then unwinds as Ctrl-C does, and leaves no workers or half-written files.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if name in _HELP:
             print(_overview())
@@ -25,11 +28,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
             require_choice("the command", name, COMMANDS)
             _run(name, rest)
     except (DlmjaxError, flags.Error, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {one_line(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130
+    finally:
+        signal.signal(signal.SIGTERM, before)
     return 0
 
 
@@ -42,9 +47,7 @@ def _run(name: str, arguments: list[str]) -> None:
         return
     _, *unread = values([name, *arguments])
     require(not unread, f"unexpected arguments {unread}; flags look like --name=value")
-    if "XLA_CLIENT_MEM_FRACTION" not in os.environ:
-        # JAX's own 75% of a 24 GB card leaves an 8B model almost no room to work in.
-        os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.9")
+    claim_most_memory()
     command.run(read_flags(command.Options, values))
 
 

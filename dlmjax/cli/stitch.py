@@ -6,11 +6,16 @@ Options = Stitch
 
 
 def run(options: Options) -> None:
-    from dlmjax.cli.console import announce_models, show
+    from dlmjax.cli.launch import launch
+    from dlmjax.protocols.stitching.plan import make_plan
+
+    launch(options, make_plan, run_here)
+
+
+def run_here(options: Options) -> None:
+    from dlmjax.cli.console import show_outcome
     from dlmjax.protocols.stitching.experiment import run_stitching
     from dlmjax.reports.stitch_table import render
 
-    announce_models(options.models)
     folder, summary = run_stitching(options)
-    show(render(summary))
-    print(f"Run folder: {folder}")
+    show_outcome(folder, render(summary) if summary else None)

@@ -9,7 +9,9 @@ from dlmjax.settings import setting
 
 @dataclass(frozen=True)
 class Options:
-    model: str = setting(MISSING, "small-base, small-qwen, small-dream, small-llada or small-prm.")
+    model: str = setting(
+        MISSING, "small-base, small-qwen, small-dream, small-llada, small-prm or small-draft."
+    )
     out: str = setting(MISSING, "The folder to create.")
     start_from: str | None = setting(
         None, "A trained small-base, which small-qwen, small-dream and small-prm start from."

@@ -64,7 +64,8 @@ def _through_experts(
     places = jnp.take_along_axis(starts + seen - 1, chosen, axis=1, mode="clip")
     tokens = jnp.zeros(rows, int).at[places].set(jnp.arange(len(x))[:, None], unique_indices=True)
     inner = gated(grouped_product(x[tokens], gate_up, tiles))
-    return grouped_product(inner, down, tiles)[places]
+    # Without the barrier XLA works out a place again for every element, ten times slower.
+    return grouped_product(inner, down, tiles)[jax.lax.optimization_barrier(places)]
 
 
 @_through_experts.def_vmap

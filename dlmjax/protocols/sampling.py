@@ -1,7 +1,7 @@
 """Stages that hold a record for each problem, seed and sample. None on disk is made again."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import product
 
 from dlmjax.decoding.samplers import Diffusion, Sampler
@@ -24,20 +24,22 @@ def pool(seeds: Sequence[int], size: int) -> Draws:
 def list_problems(run: Run, problems: Sequence[Json]) -> None:
     stage = run.stage("problems")
     listed = {record["problem"] for record in stage}
-    stage.append({"problem": i} | each for i, each in enumerate(problems) if i not in listed)
+    stage.append(
+        {"problem": i} | problems[i] for i in run.problems(len(problems)) if i not in listed
+    )
 
 
 def generate(
     run: Run,
     name: str,
-    draws: Draws,
+    draws: Draws | Mapping[int, Draws],
     model: Callable[[], Model],
     prompts: Sequence[Prompt],
     sampler: Sampler,
     batch_size: int | None,
 ) -> None:
     stage = run.stage(name)
-    wanted = missing(stage, len(prompts), draws)
+    wanted = missing(stage, run.problems(len(prompts)), draws)
     if not wanted:
         return
     requests = [Request(prompts[problem], draws) for problem, draws in wanted]
@@ -64,9 +66,26 @@ def key_of(record: Json) -> tuple[int, int, int]:
     return record["problem"], record["seed"], record["sample"]
 
 
-def missing(records: Iterable[Json], problems: int, draws: Draws) -> list[tuple[int, Draws]]:
+def missing(
+    records: Iterable[Json], problems: range, draws: Draws | Mapping[int, Draws]
+) -> list[tuple[int, Draws]]:
+    """The draws that each problem lacks, of those wanted for all problems or for each."""
     done = defaultdict(set)
     for problem, seed, sample in map(key_of, records):
         done[problem].add((seed, sample))
-    wanted = ([draw for draw in draws if draw not in done[problem]] for problem in range(problems))
-    return [(problem, draws) for problem, draws in enumerate(wanted) if draws]
+    wanted = draws if isinstance(draws, Mapping) else dict.fromkeys(problems, draws)
+    lacking = {p: [draw for draw in wanted[p] if draw not in done[p]] for p in problems}
+    return [(problem, draws) for problem, draws in lacking.items() if draws]
+
+
+def is_complete(
+    run: Run, problems: int, graded: Mapping[str, Draws], ungraded: Mapping[str, Draws]
+) -> bool:
+    """Whether every problem has these draws in these stages, whichever shard made them."""
+    grades: dict[str, Counter[tuple[int, int]]] = defaultdict(Counter)
+    for grade in run.stage("grades"):
+        grades[grade["stage"]][grade["seed"], grade["sample"]] += 1
+    if any(grades[name][draw] < problems for name, draws in graded.items() for draw in draws):
+        return False
+    stages = {**graded, **ungraded}
+    return not any(missing(run.stage(name), range(problems), stages[name]) for name in stages)

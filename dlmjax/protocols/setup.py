@@ -1,20 +1,45 @@
-"""What every experiment does before it runs: choose its models and describe itself."""
+"""What every experiment does before it runs: choose its models, check them, and open its folder."""
 
+import contextlib
 import gc
 import hashlib
 import json
 import platform
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, fields
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import dlmjax
 from dlmjax.checkpoints.checkpoint import Checkpoint
-from dlmjax.files import Json
-from dlmjax.runtime import devices
+from dlmjax.files import Json, staged
+from dlmjax.runs.folder import Run, open_run
+from dlmjax.runtime import devices, memory
 from dlmjax.runtime.model import Model
+
+# Format 1 identifies a model by these fields, and by any other only where it is set.
+_ALWAYS_IDENTIFYING = ("qkv_bias", "tied_head", "mask_id", "shifted", "scores_steps")
+
+
+class Plan(Protocol):
+    """An experiment whose input has been checked. No weights have been fetched for it."""
+
+    @property
+    def settings(self) -> Any: ...
+
+    @property
+    def checkpoints(self) -> dict[str, Checkpoint]:
+        """By role."""
+
+    @property
+    def resident_together(self) -> Sequence[str]:
+        """The roles whose models are in memory at once."""
+
+    def identity(self) -> Json:
+        """All that the records depend on."""
+
+    def details(self) -> Json: ...
 
 
 class OnDemand:
@@ -30,8 +55,9 @@ class OnDemand:
         return self._model
 
     def release(self) -> None:
-        self._model = None
-        gc.collect()
+        if self._model:
+            self._model = None
+            gc.collect()
 
 
 def choose_models(requested: str | None) -> tuple[str, str]:
@@ -49,29 +75,65 @@ def describe(checkpoint: Checkpoint) -> Json:
 
 def model_identity(checkpoint: Checkpoint) -> Json:
     """A model is identified by what it holds, wherever that is."""
-    config = digest([asdict(checkpoint.config), sorted(checkpoint.end_ids)])
-    return {"weights": checkpoint.fingerprint, "config": config}
-
-
-def run_details(settings: Any, models: Mapping[str, Json]) -> Json:
-    versions = {name: metadata.version(name) for name in ("jax", "flax", "tokenizers")}
-    sources = {field.name: field.metadata["source"] for field in fields(settings)}
+    config = asdict(checkpoint.config)
+    for field in fields(checkpoint.config):
+        if config[field.name] == field.default and field.name not in _ALWAYS_IDENTIFYING:
+            del config[field.name]
     return {
-        "settings": asdict(settings),
-        "default_sources": {name: source for name, source in sources.items() if source},
-        "models": dict(models),
-        "device": devices.name(),
-        "versions": {"dlmjax": dlmjax.__version__, "python": platform.python_version()} | versions,
+        "weights": checkpoint.fingerprint,
+        "config": digest([config, sorted(checkpoint.end_ids)]),
     }
 
 
-def run_folder(out: str | None, task: str, identity: Json) -> Path:
-    if out:
-        return Path(out).expanduser()
-    return Path("runs", f"{identity['experiment']}-{task}-{digest(identity)[:8]}")
+def require_room(plan: Plan) -> None:
+    checkpoints = plan.checkpoints
+    for roles in (*([role] for role in checkpoints), plan.resident_together):
+        held = [(checkpoints[role].name, checkpoints[role].config) for role in roles]
+        memory.require_room(held, plan.settings.dtype)
+
+
+def folder_of(plan: Plan) -> Path:
+    if plan.settings.out:
+        return Path(plan.settings.out).expanduser()
+    identity = plan.identity()
+    return Path("runs", f"{identity['experiment']}-{identity['task']}-{digest(identity)[:8]}")
+
+
+@contextlib.contextmanager
+def opened(plan: Plan) -> Iterator[Run]:
+    """A finished run opens on a machine that could not hold its models."""
+    is_at_hand = not any(each.source.repository for each in plan.checkpoints.values())
+    if not (is_at_hand and (folder_of(plan) / "summary.json").exists()):
+        require_room(plan)
+    settings = plan.settings
+    details = _details(settings) | plan.details()
+    with open_run(folder_of(plan), plan.identity(), details, settings.share) as run:
+        with staged(run.folder / "flags.txt") as draft:
+            lines = (f"--{name}={value}\n" for name, value in settings.flags().items())
+            draft.write_text("".join(lines), encoding="utf-8")
+        yield run
+
+
+def device_notes(run: Run) -> Iterator[str]:
+    kinds = {each["device"] for each in (run.config, *run.config["earlier"]) if "device" in each}
+    if len(kinds) > 1:
+        yield f"Records come from {' and '.join(sorted(kinds))}, whose rounding differs."
+    if any("versions" in earlier for earlier in run.config["earlier"]):
+        yield "Some records were made with other versions; see `earlier` in config.json."
 
 
 def digest(content: object) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True, default=repr).encode()).hexdigest()[
-        :16
-    ]
+    text = json.dumps(content, sort_keys=True, default=repr)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _details(settings: Any) -> Json:
+    versions = {name: metadata.version(name) for name in ("jax", "flax", "tokenizers")}
+    sources = {field.name: field.metadata["source"] for field in fields(settings)}
+    return {
+        "settings": settings.of_experiment(),
+        "default_sources": {name: source for name, source in sources.items() if source},
+        "device": devices.name(),
+        "device_count": devices.count(),
+        "versions": {"dlmjax": dlmjax.__version__, "python": platform.python_version()} | versions,
+    }

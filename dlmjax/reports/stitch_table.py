@@ -8,6 +8,7 @@ from rich.text import Text
 from dlmjax.files import Json
 from dlmjax.reports import cells
 
+_SCORES = {"strict_accuracy": "strict", "base_accuracy": "base tests", "wrong": "wrong"}
 _OUTCOMES = {"no_answer": "no answer", "cut_off": "cut off", "timeout": "timed out"}
 _COSTS = {
     "steps": ("steps", ",.1f"),
@@ -34,11 +35,12 @@ def render(summary: Json) -> Group:
 
 
 def _accuracies(rows: list[Json]) -> Table:
-    outcomes = [key for key in _OUTCOMES if any(row[key] for row in rows)]
-    titles = ["accuracy %", "95% interval", "minus stitch", "strict %", "wrong %"]
-    table = _table(titles + [f"{_OUTCOMES[key]} %" for key in outcomes])
+    keys = [key for key in _SCORES if key in rows[0]]
+    keys += [key for key in _OUTCOMES if any(row[key] for row in rows)]
+    titles = [f"{(_SCORES | _OUTCOMES)[key]} %" for key in keys]
+    table = _table(["accuracy %", "95% interval", "minus stitch", *titles])
     for row in rows:
-        shares = (f"{100 * row[key]:.1f}" for key in ("strict_accuracy", "wrong", *outcomes))
+        shares = (f"{100 * row[key]:.1f}" for key in keys)
         table.add_row(*map(Text, [row["method"], *cells.accuracy(row), *shares]))
     return table
 

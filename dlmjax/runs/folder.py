@@ -1,94 +1,99 @@
-"""A run folder: its config, and one append-only file of records for each stage."""
+"""A run folder: its config, its stages, and the locks that let shards share it."""
 
 import contextlib
 import json
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import filelock
 
 from dlmjax.errors import DlmjaxError, require
 from dlmjax.files import Json, read_json, write_json
+from dlmjax.runs.stage import Stage
+from dlmjax.settings import WHOLE_RUN, Shard
 
 FORMAT = 1
-
-
-class Stage:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        if path.exists():
-            self._drop_torn_line()
-
-    def __iter__(self) -> Iterator[Json]:
-        if not self._path.exists():
-            return
-        with self._path.open("rb") as lines:
-            for number, line in enumerate(lines, 1):
-                try:
-                    yield json.loads(line)
-                except ValueError as error:
-                    raise DlmjaxError(
-                        f"{self._path}, line {number} is damaged; "
-                        "delete it, and the files of later stages, to redo it"
-                    ) from error
-
-    def append(self, records: Iterable[Json]) -> None:
-        """The records are on disk when this returns."""
-        with self._path.open("a", encoding="utf-8") as file:
-            file.writelines(json.dumps(record) + "\n" for record in records)
-            file.flush()
-            os.fsync(file.fileno())
-
-    def clear(self) -> None:
-        self._path.unlink(missing_ok=True)
-
-    def _drop_torn_line(self) -> None:
-        with self._path.open("r+b") as file:
-            whole = sum(len(line) for line in file if line.endswith(b"\n"))
-            if whole < file.tell():
-                file.truncate(whole)
+CLUSTER_LOGS = "slurm"
 
 
 class Run:
-    def __init__(self, folder: Path, config: Json) -> None:
+    """One shard's view of the folder."""
+
+    def __init__(self, folder: Path, config: Json, shard: Shard = WHOLE_RUN) -> None:
         self.folder = folder
         self.config = config
+        self.shard = shard
         self._stages: dict[str, Stage] = {}
 
     def stage(self, name: str) -> Stage:
         if name not in self._stages:
-            self._stages[name] = Stage(self.folder / f"{name}.jsonl")
+            self._stages[name] = Stage(self.folder / f"{name}.jsonl", self.shard)
         return self._stages[name]
+
+    def problems(self, count: int) -> range:
+        return range(self.shard.number, count, self.shard.total)
+
+    @contextlib.contextmanager
+    def whole(self) -> Iterator["Run"]:
+        """All shards' records, for one shard at a time."""
+        with _folder_lock(self.folder):
+            yield Run(self.folder, read_json(self.folder / "config.json"))
+
+
+def require_run_or_vacant(folder: Path) -> None:
+    others = {path.name for path in folder.glob("[!.]*")} - {CLUSTER_LOGS}
+    is_ours = not others or "config.json" in others
+    require(is_ours, f"{folder} holds other files and no run; choose another --out")
 
 
 @contextlib.contextmanager
-def open_run(folder: Path, identity: Json, details: Json) -> Iterator[Run]:
-    """Starts or resumes a run, and holds its lock.
+def open_run(
+    folder: Path, identity: Json, details: Json, shard: Shard = WHOLE_RUN
+) -> Iterator[Run]:
+    """Starts or resumes a run, and holds the shard's lock.
 
     `identity` is all that the records depend on, and must match on resuming. `details` may
     change, and the config keeps their earlier values.
     """
-    config_file = folder / "config.json"
-    is_ours = config_file.exists() or not any(folder.glob("[!.]*"))
-    require(is_ours, f"{folder} holds other files and no run; choose another --out")
+    require_run_or_vacant(folder)
     folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as held:
+        with _folder_lock(folder):
+            held.enter_context(_claim(folder, folder / f".lock-{shard}"))
+            # Shards of another count would work on some of the same problems.
+            for other in folder.glob(".lock-*"):
+                if not other.name.endswith(f"-of-{shard.total}"):
+                    _claim(folder, other).lock.release()
+            config = _updated_config(folder, identity, details)
+            write_json(folder / "config.json", config)
+        yield Run(folder, config, shard)
+
+
+def _folder_lock(folder: Path) -> filelock.BaseFileLock:
+    return filelock.FileLock(folder / ".lock")
+
+
+def _claim(folder: Path, lock: Path) -> filelock.AcquireReturnProxy:
     try:
-        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+        return filelock.FileLock(lock).acquire(blocking=False)
     except filelock.Timeout as error:
-        raise DlmjaxError(f"another process is running in {folder}") from error
-    with lock:
-        config = json.loads(
-            json.dumps({"format": FORMAT, "identity": identity, **details, "earlier": []})
-        )
-        if config_file.exists():
-            stored = read_json(config_file)
-            _require_same(folder, stored, config)
-            config["identity"] = stored["identity"] | config["identity"]
-            replaced = {key: stored.get(key) for key in details if stored.get(key) != config[key]}
-            config["earlier"] = stored.get("earlier", []) + ([replaced] if replaced else [])
-        write_json(config_file, config)
-        yield Run(folder, config)
+        shard = lock.name.removeprefix(".lock-").replace("-of-", "/")
+        which = "" if shard == "0/1" else f" shard {shard}"
+        raise DlmjaxError(f"another process is running{which} in {folder}") from error
+
+
+def _updated_config(folder: Path, identity: Json, details: Json) -> Json:
+    config = json.loads(json.dumps({"format": FORMAT, "identity": identity, **details}))
+    if not (folder / "config.json").exists():
+        return config | {"earlier": []}
+    stored = read_json(folder / "config.json")
+    _require_same(folder, stored, config)
+    replaced = {key: stored.get(key) for key in details if stored.get(key) != config[key]}
+    earlier = stored.get("earlier", [])
+    return config | {
+        "identity": stored["identity"] | config["identity"],
+        "earlier": [*earlier, replaced] if replaced and replaced not in earlier else earlier,
+    }
 
 
 def _require_same(folder: Path, stored: Json, config: Json) -> None:

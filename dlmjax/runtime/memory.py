@@ -1,6 +1,6 @@
 """Estimates of the memory that weights, caches and passes take on one device."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 
@@ -22,13 +22,14 @@ def weight_bytes(config: ModelConfig, dtype: str) -> int:
     return whole - fp8_parameter_count(config) if dtype == "fp8" else whole
 
 
-def require_room(models: Mapping[str, ModelConfig], dtype: str) -> None:
+def require_room(models: Sequence[tuple[str, ModelConfig]], dtype: str) -> None:
     """Refuses models that one device cannot hold at once."""
-    needed = sum(weight_bytes(config, dtype) for config in models.values())
+    needed = sum(weight_bytes(config, dtype) for _, config in models)
     if needed > (free := devices.free_bytes()):
+        names = " and ".join(name for name, _ in models)
         narrower = {"float32": "--dtype=bfloat16, ", "bfloat16": "--dtype=fp8, "}.get(dtype, "")
         raise DoesNotFitError(
-            f"the weights of {' and '.join(models)} take {needed / 1e9:.1f} GB in {dtype}, and JAX "
+            f"the weights of {names} take {needed / 1e9:.1f} GB in {dtype}, and JAX "
             f"has {free / 1e9:.1f} GB free on the {devices.name()}; use {narrower}a smaller model "
             "or a larger device"
         )

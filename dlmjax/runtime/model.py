@@ -66,7 +66,7 @@ class Model:
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, dtype: str | None = None) -> "Model":
         dtype, config = devices.resolve_dtype(dtype), checkpoint.config
-        memory.require_room({checkpoint.name: config}, dtype)
+        memory.require_room([(checkpoint.name, config)], dtype)
         stored = jnp.dtype(memory.activation_dtype(dtype))
         weights: Weights = {}
         for _, part in checkpoint.read_parts(_PARTS_READ_AHEAD):
@@ -211,7 +211,11 @@ def load(source: str | os.PathLike[str], *, dtype: str | None = None) -> Model:
 
 
 def checked_ids(
-    prompt: Sequence[int] | np.ndarray, new_tokens: int, config: ModelConfig, name: str
+    prompt: Sequence[int] | np.ndarray,
+    new_tokens: int,
+    config: ModelConfig,
+    name: str,
+    label: str = "a prompt",
 ) -> np.ndarray:
     ids = np.asarray(prompt)
     require(ids.size, "a prompt must not be empty")
@@ -223,8 +227,8 @@ def checked_ids(
         )
     require(
         len(ids) + new_tokens <= config.context,
-        f"a prompt of {len(ids)} tokens and {new_tokens} new ones exceed {name}'s context of "
-        f"{config.context}",
+        f"{label} of {len(ids)} tokens and {new_tokens} new ones exceed {name}'s context of "
+        f"{config.context}; shorten it, or lower the length",
     )
     return ids.astype(np.int32)
 

@@ -18,8 +18,8 @@ import jax
 import numpy as np
 from jax.experimental.compilation_cache import compilation_cache
 
-from dlmjax.cores import core_count
 from dlmjax.errors import DoesNotFitError
+from dlmjax.machine import core_count
 from dlmjax.runtime import devices
 
 _AXIS = "device"
@@ -66,15 +66,17 @@ class Programs:
     def __init__(self, dtype: str, on: Sequence[jax.Device]) -> None:
         _enable_persistent_cache()
         self.devices = tuple(on)
-        self.compile_seconds = 0.0
+        self.compile_seconds = self.run_seconds = 0.0
         self.peak_bytes = 0
         """The most that a call has needed beside the shared arrays, by the compiler's account."""
         # A GPU would otherwise round float32 operands to 10 bits.
         self._precision = "highest" if dtype == "float32" else "default"
         self._compiled: dict[Any, _Compiled] = {}
+        self._used: set[Any] = set()
 
     def __len__(self) -> int:
-        return len(self._compiled)
+        """How many have run. A program's first run is slow, even if it was compiled earlier."""
+        return len(self._used)
 
     def run(self, call: Call, kin: Callable[[], Iterable[Call]] = tuple) -> tuple[Any, float]:
         """The result, and the seconds that the devices took.
@@ -87,11 +89,13 @@ class Programs:
             if key not in self._compiled:
                 self._compile([call, *(kin() if devices.has_accelerator() else ())])
             executable, working_bytes = self._compiled[key]
+            self._used.add(key)
             self.peak_bytes = max(self.peak_bytes, working_bytes)
             started = time.perf_counter()
             result = executable(*call.arrays)
             jax.tree.leaves(result)[0].block_until_ready()  # All outputs are ready together.
-            return result, time.perf_counter() - started
+            self.run_seconds += (seconds := time.perf_counter() - started)
+            return result, seconds
 
     def deal(self, arrays: Any) -> Any:
         """Sends each device its row."""

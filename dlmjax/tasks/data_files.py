@@ -1,6 +1,7 @@
 """Reads the rows of a JSON-lines, CSV or Parquet file; the first two may be gzipped."""
 
 import ast
+import contextlib
 import csv
 import gzip
 import io
@@ -9,7 +10,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from dlmjax.errors import DlmjaxError, require
 from dlmjax.files import Json
@@ -41,16 +42,27 @@ def cell(row: Json, column: str, *, strip: bool = True) -> str:
 
 
 def object_cell(row: Json, column: str) -> Json:
-    content = row.get(column)
-    if not isinstance(content, dict):
-        text = cell(row, column)
-        try:  # A CSV cell holds it as JSON or, from pandas, as a Python literal.
-            content = ast.literal_eval(text) if text.startswith("{'") else json.loads(text)
-        except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError) as error:
-            raise DlmjaxError(f"`{column}` is not valid JSON") from error
-    if not isinstance(content, dict):
-        raise DlmjaxError(f"`{column}` must be an object")
+    content = _nested_cell(row, column)
+    require(isinstance(content, dict), f"`{column}` must be an object")
     return content
+
+
+def list_cell(row: Json, column: str) -> list[str]:
+    content = _nested_cell(row, column)
+    is_texts = isinstance(content, list) and all(isinstance(item, str) for item in content)
+    require(is_texts, f"`{column}` must be a list of texts")
+    return content
+
+
+def _nested_cell(row: Json, column: str) -> Any:
+    """A CSV cell holds it as JSON or, from pandas, as a Python literal."""
+    if isinstance(content := row.get(column), dict | list):
+        return content
+    text = cell(row, column)
+    for parse in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+            return parse(text)
+    raise DlmjaxError(f"`{column}` is not valid JSON")
 
 
 def _read_rows(path: Path) -> list[tuple[str, Json]]:
@@ -90,6 +102,7 @@ def _csv(content: bytes, path: Path) -> Iterator[tuple[str, Json]]:
     # Column names hold none of these, so the header tells which one the spreadsheet chose.
     delimiter = max(",;\t", key=text.readline().count)
     text.seek(0)
+    csv.field_size_limit(MAX_BYTES)  # The plus tests are far over the default.
     rows = csv.DictReader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
     require(len(rows.fieldnames or ()) > 1, f"{path}: line 1 must name the columns")
     for row in rows:

@@ -4,20 +4,21 @@ import importlib
 import multiprocessing
 import re
 import resource
+import signal
 from collections.abc import Sequence
 from concurrent.futures.process import BrokenProcessPool
+from typing import Any
 
-from dlmjax.cores import core_count
 from dlmjax.errors import DlmjaxError
+from dlmjax.machine import core_count
 from dlmjax.progress import track
+from dlmjax.settings import TIME_LIMIT
 from dlmjax.tasks.countdown import Countdown
 from dlmjax.tasks.final_answers import Stated, stated_answers
 from dlmjax.tasks.problem import Grade
-from dlmjax.tasks.questions import Gold
 
 _Case = tuple[tuple[Stated, ...], str]
 
-TIME_LIMIT = 10.0
 _WORKER_MEMORY = 4 * 2**30
 # Only the end of a long text can hold its final answer, and parsing takes time.
 _PROSE_LENGTH = 2000
@@ -26,7 +27,7 @@ _PLAIN_NUMBER = re.compile(r"-?(?:[0-9]{1,30}|[1-9][0-9]{0,2}(?:,[0-9]{3}){1,9})
 
 
 def grade_solutions(
-    solutions: Sequence[tuple[str, Gold]], time_limit: float = TIME_LIMIT
+    solutions: Sequence[tuple[str, Any]], time_limit: float = TIME_LIMIT
 ) -> list[Grade]:
     """Grades pairs of a solution and its gold. `strict` wants a box that spells the gold."""
     cases = [_grade_or_case(text, gold) for text, gold in solutions]
@@ -34,7 +35,7 @@ def grade_solutions(
     return [case if isinstance(case, Grade) else judged[case] for case in cases]
 
 
-def _grade_or_case(text: str, gold: Gold) -> Grade | _Case:
+def _grade_or_case(text: str, gold: str | Countdown) -> Grade | _Case:
     places = stated_answers(text)
     if isinstance(gold, Countdown):
         return gold.grade_stated(places)
@@ -61,11 +62,11 @@ def _judge_in_workers(cases: set[_Case], time_limit: float) -> dict[_Case, Grade
     pool = pebble.ProcessPool(workers, initializer=_prepare_worker, context=context)
     grades = {}
     try:
-        futures = {case: pool.schedule(_judge, case, timeout=time_limit) for case in cases}
+        futures = {case: pool.schedule(_judge, (*case, time_limit)) for case in cases}
         for case, future in track(futures.items(), "grading"):
             try:
                 grades[case] = future.result()
-            except (TimeoutError, MemoryError, pebble.ProcessExpired):
+            except (MemoryError, pebble.ProcessExpired):
                 grades[case] = Grade("timeout", None, False)
     except BrokenProcessPool as error:
         raise DlmjaxError(f"the grading workers could not start: {error}") from error
@@ -83,10 +84,15 @@ def _prepare_worker() -> None:
     )
 
 
-def _judge(places: tuple[Stated, ...], gold: str) -> Grade:
+def _judge(places: tuple[Stated, ...], gold: str, time_limit: float) -> Grade:
     from dlmjax.tasks.maths import judge
 
-    answer, is_correct = judge(places, gold)
+    # This timer counts processor time, which load does not change, and its signal ends the worker.
+    signal.setitimer(signal.ITIMER_PROF, time_limit)
+    try:
+        answer, is_correct = judge(places, gold)
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
     if answer is None:
         return Grade("no_answer", None, False)
     return Grade.of(answer, is_correct, is_exact=False)

@@ -1,20 +1,23 @@
-"""The tasks that are answered with a worked solution: from the hub, a generator or a file."""
+"""The tasks answered with a worked solution or a program: from the hub, a generator or a file."""
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from dlmjax.errors import DlmjaxError, require
+from dlmjax.errors import DlmjaxError, one_line, require
 from dlmjax.files import Json
 from dlmjax.tasks import gym
+from dlmjax.tasks.code import problems as code
 from dlmjax.tasks.countdown import Countdown
 from dlmjax.tasks.data_files import cell, object_cell, read_each
 from dlmjax.tasks.final_answers import last_box
 
-Gold = str | Countdown
+Gold = str | Countdown | code.Tests
+Style = Literal["solution", "plan", "program"]
+"""What an explorer writes. A plan is for a program that the solver writes."""
 
 _MATH_SUBJECTS = (
     "algebra",
@@ -31,6 +34,22 @@ class Question(NamedTuple):
     text: str
     gold: Gold
 
+    def record(self) -> Json:
+        if isinstance(self.gold, code.Tests):
+            return {"question": self.text, "gold": self.gold.task_id}
+        return {"question": self.text, "gold": getattr(self.gold, "target", self.gold)}
+
+    def identity(self) -> tuple[str, object]:
+        """A program's tests are no part of it, since every run grades afresh."""
+        return self.text, self.gold.task_id if isinstance(self.gold, code.Tests) else self.gold
+
+
+class DataFiles(NamedTuple):
+    """Files to read in place of the hub or the generator."""
+
+    data: str | None = None
+    base_data: str | None = None
+
 
 class HubData(NamedTuple):
     repository: str
@@ -44,9 +63,9 @@ class HubData(NamedTuple):
             try:
                 yield from datasets.load_dataset(self.repository, config, split=self.split)
             except Exception as error:  # `datasets` passes on its HTTP library's own errors.
-                reason = " ".join(str(error).split())
                 raise DlmjaxError(
-                    f"cannot fetch {self.repository} from the hub, so give --data=FILE: {reason}"
+                    f"cannot fetch {self.repository} from the hub, so give --data=FILE: "
+                    + one_line(error)
                 ) from error
 
 
@@ -55,8 +74,30 @@ class QuestionTask:
     read_row: Callable[[Json], Question]
     source: HubData | gym.Task | None
     is_countdown: bool = False
+    style: Style = "solution"
+    base: "QuestionTask | None" = None
+    """The task that has the base tests, where this one's rows lack them."""
 
-    def questions(self, data: Path | None = None, limit: int | None = None) -> list[Question]:
+    @property
+    def is_code(self) -> bool:
+        return self.style != "solution"
+
+    def questions(self, files: DataFiles, limit: int | None = None) -> list[Question]:
+        data, base_data = (Path(name).expanduser() if name else None for name in files)
+        require(self.base or not base_data, "--base_data is only for humanevalplus")
+        questions = self._own_questions(data, limit)
+        if self.base is None or (data and not base_data):
+            return questions
+        bases = {
+            tests.task_id: tests.base
+            for _, tests in _coded(self.base._own_questions(base_data, None))
+        }
+        return [
+            Question(text, replace(tests, base=bases.get(tests.task_id)))
+            for text, tests in _coded(questions)
+        ]
+
+    def _own_questions(self, data: Path | None, limit: int | None) -> list[Question]:
         if data is not None:
             return read_each(data, self.read_row)[:limit]
         if self.source is None:
@@ -110,6 +151,25 @@ def _gym_countdown(row: Json) -> Question:
     return numbers_and_target(object_cell(row, "metadata"))
 
 
+def _coded(questions: list[Question]) -> list[tuple[str, code.Tests]]:
+    return [(text, gold) for text, gold in questions if isinstance(gold, code.Tests)]
+
+
+def _humaneval(source: HubData, base: QuestionTask | None = None) -> QuestionTask:
+    def read_row(row: Json) -> Question:
+        return Question(*code.humaneval(row, is_plus=base is not None))
+
+    return QuestionTask(read_row, source, style="plan", base=base)
+
+
+def _mbpp(source: HubData, *, is_plus: bool = False) -> QuestionTask:
+    return QuestionTask(
+        lambda row: Question(*code.mbpp(row, is_plus=is_plus)), source, style="program"
+    )
+
+
+_HUMANEVAL = _humaneval(HubData("openai/openai_humaneval"))
+
 QUESTION_TASKS = {
     "gsm8k": QuestionTask(_question_and_answer, HubData("openai/gsm8k", ("main",))),
     "math500": QuestionTask(_problem_and_answer, HubData("HuggingFaceH4/MATH-500")),
@@ -120,5 +180,12 @@ QUESTION_TASKS = {
         numbers_and_target, HubData("Jiayi-Pan/Countdown-Tasks-3to4", split="train"), True
     ),
     "countdown4": QuestionTask(_gym_countdown, gym.TASKS["countdown4"], True),
+    "humaneval": _HUMANEVAL,
+    "humanevalplus": _humaneval(HubData("evalplus/humanevalplus"), base=_HUMANEVAL),
+    "mbpp": _mbpp(HubData("google-research-datasets/mbpp", ("full",))),
+    "mbpp_all": _mbpp(
+        HubData("google-research-datasets/mbpp", ("full",), "prompt+test+validation+train")
+    ),
+    "mbppplus": _mbpp(HubData("evalplus/mbppplus"), is_plus=True),
     "custom": QuestionTask(_question_and_answer, None),
 }

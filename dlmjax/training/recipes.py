@@ -86,6 +86,13 @@ RECIPES = {
         streams=(Stream(width=96, rows=384, mixture=((examples.countdown_traces, 1.0),)),),
         steps=7_000,
     ),
+    "small-draft": Recipe(
+        family=QWEN2,
+        config=replace(_CAUSAL, width=128, layers=2, heads=4, kv_heads=4, mlp_width=256),
+        tasks=("countdown4",),
+        streams=(Stream(width=96, rows=384, mixture=((examples.countdown_traces, 1.0),)),),
+        steps=6_000,
+    ),
     "small-prm": Recipe(
         family=QWEN2_PRM,
         config=replace(_CAUSAL, scores_steps=True),

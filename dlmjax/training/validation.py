@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from dlmjax import stats
 from dlmjax.decoding import presets
+from dlmjax.protocols.stitching.explorer import SMALL_LLADA
 from dlmjax.protocols.stitching.prompts import COMPACT, fill
 from dlmjax.protocols.stitching.splitting import plain_steps
 from dlmjax.runtime.model import Model, load
@@ -36,7 +37,8 @@ def validate(model: Model, task: str, problems: Sequence[Problem]) -> float:
 
 def step_auc(reward_model: Model, explorer: Model, problems: Sequence[Countdown]) -> float:
     """The chance that a right step of a real rollout outscores a wrong one."""
-    sampler = presets.stitching(length=CANVAS, threshold=0.9, temperature=0.7)
+    threshold, temperature = SMALL_LLADA
+    sampler = presets.stitching(length=CANVAS, threshold=threshold, temperature=temperature)
     prompts = [fill(COMPACT.explore, problem.compact_prompt) for problem in problems]
     traces, labels = [], []
     for problem, [rollout] in zip(problems, explorer.generate(prompts, sampler), strict=True):

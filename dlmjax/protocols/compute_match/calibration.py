@@ -1,18 +1,19 @@
-"""Times both models one problem at a time, and turns the timings into a k for each budget."""
+"""Times both models one problem at a time on one device, and finds each budget's k."""
 
 import math
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from dlmjax.decoding.samplers import Sampler
-from dlmjax.errors import DoesNotFitError
+from dlmjax.errors import DoesNotFitError, require
 from dlmjax.progress import track
 from dlmjax.protocols.compute_match.budgets import Budget, affordable, largest_batch
 from dlmjax.protocols.compute_match.plan import Contender
-from dlmjax.runs.folder import Stage
+from dlmjax.protocols.timing import warm_seconds
+from dlmjax.runs.stage import Stage
 from dlmjax.runtime.model import Model
 
 _BATCH_PROBLEMS = 10
@@ -33,7 +34,7 @@ class Calibration:
             {name: graded, f"{name}_full": whole}, model, contender.prompts["calibration"], 1
         )
 
-    def search_batch(self, contender: Contender, model: Callable[[], Model]) -> Budget:
+    def search_batch(self, contender: Contender, model: Callable[[], Model]) -> None:
         prompts = contender.prompts["calibration"][:_BATCH_PROBLEMS]
 
         def median_seconds(k: int) -> float:
@@ -48,10 +49,21 @@ class Calibration:
                 return math.inf
             return self.seconds("batch", k=k)
 
-        return largest_batch(median_seconds, self.seconds("diffusion"))
+        largest_batch(median_seconds, self.seconds("diffusion"))
+
+    def batched_budget(self) -> Budget:
+        """Retraces the search through the stored timings."""
+
+        def stored_seconds(k: int) -> float:
+            if ("out_of_memory", k, 0) in self._timings:
+                return math.inf
+            return self.seconds("batch", k=k)
+
+        return largest_batch(stored_seconds, self.seconds("diffusion"))
 
     def seconds(self, measure: str, *, percentile: float = 50, k: int = 1) -> float:
         timings = [seconds for key, seconds in self._timings.items() if key[:2] == (measure, k)]
+        require(timings, f"the {measure} timings are missing; run the first shard again")
         return float(np.percentile(timings, percentile))
 
     def unsteadiness(self) -> float:
@@ -90,26 +102,12 @@ class Calibration:
             if (measure, k, problem) not in self._timings
         ]
         label = f"timing {next(iter(samplers))}" + (f" of {k}" if k > 1 else "")
-        warmed: set[str] = set()
         for problem, measure in track(missing, label):
-            seconds = _warm_seconds(
-                model(), samplers[measure], prompts[problem], k, measure in warmed
-            )
-            warmed.add(measure)
+            alone = model().on_one_device()
+            generate = partial(alone.generate, [prompts[problem]], samplers[measure])
+            _, seconds = warm_seconds(partial(generate, samples=k, batch_size=k), [alone])
             self._store(measure, k, problem, seconds)
 
     def _store(self, measure: str, k: int, problem: int, seconds: float | None) -> None:
         self._stage.append([{"measure": measure, "k": k, "problem": problem, "seconds": seconds}])
         self._timings[measure, k, problem] = seconds
-
-
-def _warm_seconds(
-    model: Model, sampler: Sampler, prompt: np.ndarray, k: int, is_warm: bool
-) -> float:
-    """The wall time of a whole call, repeated if it was the first or had to compile."""
-    programs, started = len(model.programs), time.perf_counter()
-    model.generate([prompt], sampler, samples=k, batch_size=k)
-    seconds = time.perf_counter() - started
-    if is_warm and len(model.programs) == programs:
-        return seconds
-    return _warm_seconds(model, sampler, prompt, k, is_warm=True)

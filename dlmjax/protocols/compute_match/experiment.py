@@ -6,48 +6,45 @@ from pathlib import Path
 from dlmjax.files import Json, write_json
 from dlmjax.protocols import sampling, setup
 from dlmjax.protocols.compute_match import stages
-from dlmjax.protocols.compute_match.budgets import Budget
 from dlmjax.protocols.compute_match.calibration import Calibration
 from dlmjax.protocols.compute_match.plan import Contender, Plan, make_plan
 from dlmjax.protocols.compute_match.summary import summarise
-from dlmjax.runs.folder import Run, open_run
+from dlmjax.runs.folder import Run
+from dlmjax.runs.stage import Stage
 from dlmjax.runtime.model import Model
 from dlmjax.settings import ComputeMatch
 
-_ANSWER_STAGES = ("diffusion", "diffusion_pool", "ar_greedy", "ar_pool", "random")
 
-
-def compute_match(settings: ComputeMatch) -> tuple[Path, Json]:
-    """Runs or resumes the experiment, and returns its run folder and summary."""
+def compute_match(settings: ComputeMatch) -> tuple[Path, Json | None]:
+    """Runs or resumes a shard. Returns the run folder, and the summary once all have finished."""
     plan = make_plan(settings)
-    identity = plan.identity()
-    folder = setup.run_folder(settings.out, settings.task, identity)
-    with open_run(folder, identity, setup.run_details(plan.settings, plan.models())) as run:
+    draws = plan.answer_draws()
+    with setup.opened(plan) as run:
         sampling.list_problems(run, list(map(vars, plan.problems)))
-        calibration = Calibration(run.stage("calibration"))
-        _run_diffusion(plan, run, calibration)
-        batched = _run_autoregressive(plan, run, calibration)
-        stages.guess(run, sampling.pool(settings.seeds, plan.pool), plan.problems)
-        stages.grade(run, _ANSWER_STAGES, plan.problems)
-        summary = summarise(plan, run, calibration, batched)
-        write_json(run.folder / "summary.json", summary)
+        _run_models(plan, run)
+        stages.guess(run, draws["random"], plan.problems)
+        stages.grade(run, draws, plan.problems)
+        with run.whole() as whole:
+            if not sampling.is_complete(whole, len(plan.problems), draws, {}):
+                return run.folder, None
+            write_json(run.folder / "summary.json", summary := summarise(plan, whole))
     return run.folder, summary
 
 
-def _run_diffusion(plan: Plan, run: Run, calibration: Calibration) -> None:
+def _run_models(plan: Plan, run: Run) -> None:
+    """The first shard alone calibrates, so that all timings come from one device."""
+    is_first = run.shard.number == 0
+    calibration = Calibration(Stage(run.folder / "calibration.jsonl")) if is_first else None
     model = setup.OnDemand(plan.diffusion.checkpoint, plan.settings.dtype)
-    calibration.time_single("diffusion", plan.diffusion, model)
-    names = ("diffusion", "diffusion_pool")
-    _answer(plan, run, plan.diffusion, model, names, plan.settings.diffusion_samples)
+    if calibration:
+        calibration.time_single("diffusion", plan.diffusion, model)
+    _answer(plan, run, plan.diffusion, model, ("diffusion", "diffusion_pool"))
     model.release()
-
-
-def _run_autoregressive(plan: Plan, run: Run, calibration: Calibration) -> Budget:
     model = setup.OnDemand(plan.autoregressive.checkpoint, plan.settings.dtype)
-    calibration.time_single("greedy", plan.autoregressive, model)
-    batched = calibration.search_batch(plan.autoregressive, model)
-    _answer(plan, run, plan.autoregressive, model, ("ar_greedy", "ar_pool"), plan.pool)
-    return batched
+    if calibration:
+        calibration.time_single("greedy", plan.autoregressive, model)
+        calibration.search_batch(plan.autoregressive, model)
+    _answer(plan, run, plan.autoregressive, model, ("ar_greedy", "ar_pool"))
 
 
 def _answer(
@@ -56,12 +53,8 @@ def _answer(
     contender: Contender,
     model: Callable[[], Model],
     names: tuple[str, str],
-    pool_size: int,
 ) -> None:
     """One greedy answer to each problem, then a pool of samples for each seed."""
-    draws = (sampling.SINGLE, sampling.pool(plan.settings.seeds, pool_size))
-    prompts, batch_size = contender.prompts["test"], plan.settings.batch_size
-    for name, wanted, sampler in zip(
-        names, draws, (contender.greedy, contender.sampled), strict=True
-    ):
-        sampling.generate(run, name, wanted, model, prompts, sampler, batch_size)
+    prompts, draws = contender.prompts["test"], plan.answer_draws()
+    for name, sampler in zip(names, (contender.greedy, contender.sampled), strict=True):
+        sampling.generate(run, name, draws[name], model, prompts, sampler, plan.settings.batch_size)

@@ -6,6 +6,7 @@ from dataclasses import fields
 from dlmjax.models.weights import parameter_count
 from dlmjax.protocols.compute_match.calibration import Calibration
 from dlmjax.protocols.compute_match.plan import Plan
+from dlmjax.protocols.setup import device_notes
 from dlmjax.runs.folder import Run
 from dlmjax.settings import MODEL_SETS
 from dlmjax.tasks.gym import SPLITS
@@ -55,5 +56,4 @@ def _caveats(plan: Plan, run: Run, calibration: Calibration) -> Iterator[str]:
         yield "Mini Sudoku has only 288 solved grids, and the small models have seen them all."
     if (spread := calibration.unsteadiness()) > _UNSTEADY:
         yield f"Timings of equal work spread by {spread:.0%}, so the timed budgets' k is rough."
-    if any("versions" in earlier for earlier in run.config["earlier"]):
-        yield "Some records were made with other versions; see `earlier` in config.json."
+    yield from device_notes(run)

@@ -1,5 +1,6 @@
 """Resolves settings into problems, prompts and samplers, refusing bad input before weights load."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from dlmjax.decoding import presets
 from dlmjax.decoding.samplers import Autoregressive, Sampler, Stop
 from dlmjax.errors import DlmjaxError, require
 from dlmjax.files import Json
-from dlmjax.protocols import setup
+from dlmjax.protocols import sampling, setup
 from dlmjax.runtime import devices
 from dlmjax.runtime.model import checked_ids
 from dlmjax.settings import MODEL_SETS, ComputeMatch
@@ -21,7 +22,7 @@ _SMALL_LIMIT = 100
 _DEFAULT_POOLS = {"paper": 128, "small": 32}
 _DEFAULT_TIMED = {"paper": 50, "small": 20}
 # These add records or move them, and change none.
-_FREE_SETTINGS = {"max_k", "diffusion_samples", "batch_size", "out"}
+_FREE_SETTINGS = {"max_k", "diffusion_samples", "batch_size"}
 # These are identified by what they hold, wherever that is.
 _NAMING_SETTINGS = {"models", "ar_model", "diffusion_model", "data"}
 
@@ -58,12 +59,36 @@ class Plan:
     def contenders(self) -> dict[str, Contender]:
         return {"ar_model": self.autoregressive, "diffusion_model": self.diffusion}
 
+    @property
+    def checkpoints(self) -> dict[str, Checkpoint]:
+        return {role: contender.checkpoint for role, contender in self.contenders.items()}
+
+    @property
+    def resident_together(self) -> Sequence[str]:
+        return ()
+
+    def answer_draws(self) -> dict[str, sampling.Draws]:
+        """The stages that hold answers, each with its draws for every problem."""
+        seeds = self.settings.seeds
+        return {
+            "diffusion": sampling.SINGLE,
+            "diffusion_pool": sampling.pool(seeds, self.settings.diffusion_samples),
+            "ar_greedy": sampling.SINGLE,
+            "ar_pool": sampling.pool(seeds, self.pool),
+            "random": sampling.pool(seeds, self.pool),
+        }
+
+    def details(self) -> Json:
+        return {"models": self.models()}
+
     def identity(self) -> Json:
         left_out = _FREE_SETTINGS | _NAMING_SETTINGS
         return {
             "experiment": "compute_match",
             **{
-                name: value for name, value in asdict(self.settings).items() if name not in left_out
+                name: value
+                for name, value in self.settings.of_experiment().items()
+                if name not in left_out
             },
             "data": setup.digest([asdict(problem) for problem in self.problems]),
             **{role: contender.identity() for role, contender in self.contenders.items()},

@@ -12,7 +12,9 @@ from dlmjax.runtime import devices
 from dlmjax.settings import PAPER_K
 
 
-def summarise(plan: Plan, run: Run, calibration: Calibration, batched: Budget) -> Json:
+def summarise(plan: Plan, run: Run) -> Json:
+    calibration = Calibration(run.stage("calibration"))
+    batched = calibration.batched_budget()
     settings, count = plan.settings, len(plan.problems)
     diffusion, greedy = (Answers(run, stage, [0], count, 1) for stage in ("diffusion", "ar_greedy"))
     pools = {

@@ -1,32 +1,46 @@
 """Grades every text of a run, and groups the equal answers that a vote counts together."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from itertools import permutations
 
+from dlmjax.files import Json
 from dlmjax.protocols.sampling import key_of, label
 from dlmjax.protocols.stitching.plan import Plan
 from dlmjax.runs.folder import Run
 from dlmjax.tasks.final_answers import last_box
 from dlmjax.tasks.grading import grade_solutions
+from dlmjax.tasks.verdicts import grade_answers
+
+_Key = tuple[str, int, int, int]
+"""A stage, a problem, a seed and a sample."""
 
 _VOTED = ("explore", "solver_vote")
 
 
-def grade(plan: Plan, run: Run, stages: Sequence[str]) -> None:
+def grade(plan: Plan, run: Run) -> None:
     """Grades afresh, so that no verdict outlives its text or its grader."""
     texts, unfinished = {}, set()
-    for name in stages:
+    for name in plan.answer_draws():
         for record in run.stage(name):
             texts[key := (name, *key_of(record))] = record["text"]
             if record.get("finish") == "length" and last_box(record["text"]) is None:
                 unfinished.add(key)
-    keys = sorted(texts)
-    solutions = [(texts[key], plan.questions[key[1]].gold) for key in keys]
-    grades = dict(zip(keys, grade_solutions(solutions), strict=True))
+    plans = [key for key in texts if key[0] == "explore" and plan.task.style == "plan"]
+    keys = sorted(texts.keys() - plans)
+    answers = [(texts[key], plan.questions[key[1]].gold) for key in keys]
+    grades = dict(zip(keys, grade_answers(plan.task, answers, plan.settings), strict=True))
+    grades |= {key: {"verdict": "no_answer"} for key in plans}
+    groups = {} if plan.task.is_code else _vote_groups(plan, grades, unfinished)
+    run.stage("grades").replace(
+        {"stage": key[0]} | label(*key[1:]) | each | {"group": groups.get(key)}
+        for key, each in grades.items()
+    )
 
+
+def _vote_groups(plan: Plan, grades: dict[_Key, Json], unfinished: set[_Key]) -> dict[_Key, str]:
+    """The answer that each text votes for."""
     # The last number of a text that was cut off is no vote.
-    votes = {key: each.answer for key, each in grades.items() if key not in unfinished}
+    votes = {key: each["answer"] for key, each in grades.items() if key not in unfinished}
     ballots: dict[tuple[str, int, int], Counter[str]] = defaultdict(Counter)
     for key, answer in votes.items():
         # Countdown votes on the expression as written, since every right one has the same value.
@@ -39,16 +53,7 @@ def grade(plan: Plan, run: Run, stages: Sequence[str]) -> None:
         for group in _groups(ballot, equal)
         for answer in group
     }
-
-    stage = run.stage("grades")
-    stage.clear()
-    stage.append(
-        {"stage": key[0]}
-        | label(*key[1:])
-        | each._asdict()
-        | {"group": groups.get((key[:3], votes.get(key) or ""), votes.get(key))}
-        for key, each in grades.items()
-    )
+    return {key: groups.get((key[:3], answer), answer) for key, answer in votes.items()}
 
 
 def _groups(ballot: Counter[str], equal: set[tuple[str, str]]) -> list[list[str]]:

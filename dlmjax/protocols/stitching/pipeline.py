@@ -1,15 +1,18 @@
 """Stitching for one question, end to end."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from dlmjax.errors import DlmjaxError, require, require_choice
-from dlmjax.protocols.stitching.roles import Explorer, RewardModel, Role, Solver, resolve
+from dlmjax.protocols.setup import choose_models
+from dlmjax.protocols.stitching.explorer import Explorer
+from dlmjax.protocols.stitching.roles import RewardModel, Role, Solver, resolve
 from dlmjax.protocols.stitching.selection import Confident, Selector, Step, Trace, as_trace
-from dlmjax.protocols.stitching.splitting import plain_steps
+from dlmjax.protocols.stitching.splitting import steps_of
 from dlmjax.runtime.slots import Generation
 from dlmjax.settings import Stitch
+from dlmjax.tasks.code.programs import program_in
 from dlmjax.tasks.final_answers import last_box
 from dlmjax.tasks.questions import Question
 
@@ -27,7 +30,7 @@ class Scorer(Protocol):
 @dataclass(frozen=True)
 class Stitched:
     answer: str | None
-    """The content of the solver's box."""
+    """The content of the solver's box, or its program."""
     text: str
     rollouts: list[Generation]
     pool: list[Trace]
@@ -42,14 +45,13 @@ def stitch(
     selector: Selector | None = None,
     **settings: Any,
 ) -> Stitched:
-    """Answers a question, with one model in memory at a time. `settings` are stitch.py's flags."""
+    """Answers a question, with one model in memory at a time."""
     require(isinstance(question, str) and question.strip(), "the question must be a text")
     for name in settings:
         require_choice("a setting", name, _SETTINGS)
-    resolved = Stitch(**settings)
-    if resolved.task is None and resolve(resolved).models == "paper":
-        resolved = replace(resolved, task="custom")
-    resolved = resolve(resolved)
+    is_paper = choose_models(settings.get("models"))[0] == "paper"
+    settings.setdefault("task", "custom" if is_paper else None)
+    resolved = resolve(Stitch(**settings))
     roles = Explorer(resolved), scorer or RewardModel(resolved), Solver(resolved)
     selector = selector or Confident(resolved.delta)
     return answer(Question(question, ""), *roles, selector, resolved, keeps_models=False)
@@ -77,7 +79,7 @@ def answer(
         batch_size=settings.batch_size,
     )
     finish_with(explorer)
-    traces = [plain_steps(str(rollout.text)) for rollout in rollouts]
+    traces = [steps_of(str(rollout.text), explorer.style) for rollout in rollouts]
     scores: Sequence[Sequence[float] | None]
     if isinstance(scorer, RewardModel):
         scores = [scored.scores for scored in scorer.score([(question, steps) for steps in traces])]
@@ -91,4 +93,5 @@ def answer(
         raise DlmjaxError(f"the question exceeds the context of {solver.checkpoint.name}")
     [[solution]] = solver.model().generate([prompt], solver.sampler)
     text = solver.opening + str(solution.text)
-    return Stitched(last_box(text), text, rollouts, pool, evidence.kept)
+    stated = last_box(text) if solver.style == "solution" else program_in(text)
+    return Stitched(stated, text, rollouts, pool, evidence.kept)

@@ -4,23 +4,42 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from dlmjax.errors import require, require_choice
+from dlmjax.checkpoints.checkpoint import Checkpoint
+from dlmjax.errors import require
 from dlmjax.files import Json
-from dlmjax.protocols import setup
-from dlmjax.protocols.stitching.roles import Explorer, RewardModel, Role, Solver, resolve
+from dlmjax.protocols import sampling, setup
+from dlmjax.protocols.stitching import methods as kinds
+from dlmjax.protocols.stitching.explorer import Explorer
+from dlmjax.protocols.stitching.roles import RewardModel, Role, Solver, Writer, resolve
 from dlmjax.protocols.stitching.selection import selectors
 from dlmjax.runtime.model import checked_ids
-from dlmjax.settings import STITCH_METHODS, STITCH_MODELS, Stitch
+from dlmjax.settings import Stitch
 from dlmjax.tasks.generations import read_groups
-from dlmjax.tasks.questions import QUESTION_TASKS, Question
+from dlmjax.tasks.questions import QUESTION_TASKS, DataFiles, Question, QuestionTask
 
-MODEL_FREE = ("single", "vote", "oracle")
-_SCORED = {"prm_best", "prm_vote", *selectors(0)}
-_SOLVED = {"no_evidence", "solver_alone", "solver_vote", *selectors(0)}
-# These add or move records, or name things that are identified by what they hold.
-_FREE = {"methods", "latency", "batch_size", "from_run", "out"}
-_FREE |= {"models", "backbone", "prm", "solver", "data", "rollouts", "prompts"}
-_SMALL_TASK = "countdown4"
+# These add, move or grade records, or name things that are identified by what they hold.
+_FREE = {"methods", "latency", "batch_size", "from_run", "separate_single"}
+_FREE |= {"time_limit", "unsafe_no_sandbox", "rsd_threshold"}
+_FREE |= {
+    "models",
+    "backbone",
+    "prm",
+    "solver",
+    "draft",
+    "data",
+    "base_data",
+    "rollouts",
+    "prompts",
+}
+_EXPLORING = (
+    "samples",
+    "length",
+    "block_length",
+    "temperature",
+    "threshold",
+    "cache",
+    "whole_canvas",
+)
 _SMALL_LIMIT = 200
 
 
@@ -28,49 +47,111 @@ _SMALL_LIMIT = 200
 class Plan:
     settings: Stitch
     """With every default resolved."""
+    task: QuestionTask
     questions: list[Question]
     given: list[list[str]] | None
     """Each question's traces, if they were made elsewhere."""
     explorer: Explorer | None
     prm: RewardModel | None
     solver: Solver | None
+    draft: Writer | None
 
     @property
     def roles(self) -> dict[str, Role]:
-        roles = {"backbone": self.explorer, "prm": self.prm, "solver": self.solver}
+        roles = {
+            "backbone": self.explorer,
+            "prm": self.prm,
+            "solver": self.solver,
+            "draft": self.draft,
+        }
         return {name: role for name, role in roles.items() if role is not None}
 
+    @property
+    def checkpoints(self) -> dict[str, Checkpoint]:
+        return {name: role.checkpoint for name, role in self.roles.items()}
+
+    @property
+    def resident_together(self) -> Sequence[str]:
+        if self.settings.latency:
+            return list(self.roles)
+        return ("draft", "prm", "solver") if self.draft else ()
+
+    @property
+    def has_rollouts(self) -> bool:
+        return bool(kinds.FROM_ROLLOUTS.intersection(self.settings.methods) - self._own_stages())
+
+    @property
+    def scores_rollouts(self) -> bool:
+        return not kinds.SCORED.isdisjoint(self.settings.methods)
+
+    def answer_draws(self) -> dict[str, sampling.Draws]:
+        """The stages that hold answers, each with draws that every problem must have in it."""
+        settings = self.settings
+        one_a_seed = sampling.pool(settings.seeds, 1)
+        own = {
+            name: sampling.SINGLE if name in kinds.SEEDLESS else one_a_seed
+            for name in sorted(self._own_stages())
+        }
+        rollouts = one_a_seed if self.given else sampling.pool(settings.seeds, settings.samples)
+        solved = dict.fromkeys(selectors(0).keys() & settings.methods, one_a_seed)
+        return (
+            ({"explore": rollouts} if self.has_rollouts else {})
+            | own
+            | dict(sorted(solved.items()))
+        )
+
     def models(self) -> dict[str, Json]:
-        return {name: setup.describe(role.checkpoint) for name, role in self.roles.items()}
+        return {name: setup.describe(checkpoint) for name, checkpoint in self.checkpoints.items()}
+
+    def details(self) -> Json:
+        return {"models": self.models(), "stage_keys": self.stage_keys()}
 
     def identity(self) -> Json:
-        """All that the records depend on. More methods only add stages."""
+        """More methods only add stages."""
+        left_out = _FREE if self.explorer or self.given else _FREE.union(_EXPLORING)
+        settings = self.settings.of_experiment()
         return {
             "experiment": "stitch",
-            **{name: value for name, value in asdict(self.settings).items() if name not in _FREE},
-            "data": setup.digest([self.questions, self.given]),
+            **{name: value for name, value in settings.items() if name not in left_out},
+            **({"rsd_threshold": self.settings.rsd_threshold} if self.draft else {}),
+            "data": setup.digest([[asked.identity() for asked in self.questions], self.given]),
             **{name: self._role_identity(name) for name in self.roles},
         }
 
     def stage_keys(self) -> dict[str, str]:
         """A digest of what each stage depends on; another run's stage with the same is reusable."""
         whole = self.identity()
-        explore = {key: whole[key] for key in whole.keys() - {"delta", "prm", "solver"}}
-        keys: Json = {"explore": explore}
-        if self.prm:
+        later = {"delta", "prm", "solver", "draft", "rsd_threshold"}
+        explore = {key: whole[key] for key in whole.keys() - later}
+        keys: Json = {"explore": explore} if self.has_rollouts else {}
+        if "single" in self._own_stages():
+            keys["single"] = explore
+        if self.scores_rollouts:
             keys["score"] = [explore, whole["prm"]]
         if self.solver:
             alone = [whole["data"], whole["dtype"], whole["solver"]]
             keys |= {"no_evidence": alone, "solver_alone": alone}
-        if self.prm and self.solver:
+        if self.solver and self.scores_rollouts:
             for method, selector in selectors(self.settings.delta).items():
                 keys[method] = [keys["score"], whole["solver"], selector]
+        if self.draft:
+            keys["rsd"] = [alone, whole["prm"], whole["draft"], whole["rsd_threshold"]]
         return {stage: setup.digest(key) for stage, key in keys.items()}
+
+    def _own_stages(self) -> set[str]:
+        """The methods that need no rollouts."""
+        separate = {"single"} if self.settings.separate_single else set()
+        return (kinds.ALONE | separate).intersection(self.settings.methods)
 
     def _role_identity(self, name: str) -> Json:
         role = self.roles[name]
-        prefix = {"backbone": ("explore",), "prm": ("score",), "solver": ("solve", "alone")}[name]
-        wording = {k: v for k, v in asdict(role.prompter.wording).items() if k.startswith(prefix)}
+        read = {
+            "backbone": ("explore", "alone") if self.task.style == "plan" else ("explore",),
+            "prm": ("score",),
+            "solver": ("solve", "alone"),
+            "draft": ("alone",),
+        }[name]
+        wording = {k: v for k, v in asdict(role.prompter.wording).items() if k.startswith(read)}
         # A prompt's ids stand for the tokenizer and its chat template.
         prompts = setup.digest([wording, role.prompter.ids(self.questions[0].text, "")])
         return setup.model_identity(role.checkpoint) | {"prompts": prompts}
@@ -78,47 +159,35 @@ class Plan:
 
 def make_plan(settings: Stitch) -> Plan:
     settings = resolve(settings)
-    require_choice("task", settings.task, QUESTION_TASKS)
-    task = QUESTION_TASKS[str(settings.task)]
-    data = Path(settings.data).expanduser() if settings.data else None
-    methods = _methods(settings)
-    given = None
+    task, files = QUESTION_TASKS[str(settings.task)], DataFiles(settings.data, settings.base_data)
+    methods = kinds.chosen(settings, task)
+    settings = replace(
+        settings, methods=methods, separate_single=settings.separate_single or task.style == "plan"
+    )
+    given = explorer = None
     if settings.rollouts:
-        require(not settings.latency, "--latency times the backbone, so it cannot take --rollouts")
-        require(
-            "solver_vote" not in methods,
-            "solver_vote needs the cost of --rollouts, which is unknown",
-        )
-        for name in ("samples", "length", "temperature", "threshold", "cache"):
-            is_default = getattr(settings, name) == getattr(Stitch(), name)
+        for name in _EXPLORING:
+            is_default = getattr(settings, name) == getattr(Stitch, name)
             require(is_default, f"--{name} sets how rollouts are made, so not with --rollouts")
-        groups = read_groups(Path(settings.rollouts).expanduser(), task, data)[: settings.limit]
-        questions, given = [asked for asked, _ in groups], [traces for _, traces in groups]
-    explorer = None if settings.rollouts else Explorer(settings)
-    prm = RewardModel(settings) if _SCORED.intersection(methods) else None
-    solver = Solver(settings) if _SOLVED.intersection(methods) else None
-    if explorer is not None:
+    elif not kinds.FROM_ROLLOUTS.isdisjoint(methods):
+        explorer = Explorer(settings)
         settings = explorer.settings
-        is_abridged = settings.models == "small" and data is None
-        questions = task.questions(data, settings.limit or (_SMALL_LIMIT if is_abridged else None))
-        for ids in map(explorer.prompter.explore, questions):
-            checked_ids(ids, explorer.sampler.length, explorer.config, settings.backbone)
-    if solver is not None and "solver_alone" in methods:
+    prm = RewardModel(settings) if (kinds.SCORED | {"rsd"}).intersection(methods) else None
+    solver = Solver(settings) if kinds.SOLVED.intersection(methods) else None
+    draft = Writer(settings.draft, settings) if "rsd" in methods else None
+    if settings.rollouts:
+        groups = read_groups(Path(settings.rollouts).expanduser(), task, files)[: settings.limit]
+        questions, given = [asked for asked, _ in groups], [traces for _, traces in groups]
+    else:
+        is_abridged = (
+            settings.task == kinds.SMALL_TASK and settings.models == "small" and not settings.data
+        )
+        questions = task.questions(files, settings.limit or (_SMALL_LIMIT if is_abridged else None))
+    if explorer:
+        for number, ids in enumerate(map(explorer.prompter.explore, questions)):
+            name = f"problem {number}"
+            checked_ids(ids, explorer.sampler.length, explorer.config, settings.backbone, name)
+    if solver and {"solver_alone", "rsd"}.intersection(methods):
         solver.alone_sampler(max(len(solver.prompter.alone(asked)) for asked in questions))
-    settings = replace(settings, limit=len(questions), methods=tuple(methods))
-    return Plan(settings, questions, given, explorer, prm, solver)
-
-
-def _methods(settings: Stitch) -> Sequence[str]:
-    if not settings.methods:
-        small = STITCH_MODELS["small"].values()
-        has_no_models = settings.task != _SMALL_TASK and settings.prm in small
-        if settings.rollouts and has_no_models:
-            return MODEL_FREE
-        return [method for method in STITCH_METHODS if method != "solver_vote"]
-    wanted = set(settings.methods)
-    if settings.latency or "solver_vote" in wanted:
-        wanted.add("stitch")
-    if "solver_vote" in wanted:  # Its budget comes from these two.
-        wanted.add("solver_alone")
-    return [method for method in STITCH_METHODS if method in wanted]
+    settings = replace(settings, limit=len(questions))
+    return Plan(settings, task, questions, given, explorer, prm, solver, draft)

@@ -1,7 +1,7 @@
 """What each model reads. The format follows the model: its chat template, or the compact form."""
 
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from dlmjax.checkpoints.tokenizer import Tokenizer
 from dlmjax.errors import DlmjaxError, require, require_choice
 from dlmjax.files import read_json
 from dlmjax.tasks.countdown import Countdown
-from dlmjax.tasks.questions import Question
+from dlmjax.tasks.questions import Question, Style
 
 _PLACEHOLDER = re.compile(r"\{(question|evidence)\}")
 
@@ -34,17 +34,47 @@ class Wording:
     solve_opening: str = "</reasoning><answer>"
     alone: str = "{question}\n\nReason step by step, and give the final answer inside \\boxed{}."
 
-    @classmethod
-    def read(cls, path: Path) -> "Wording":
+    def updated(self, path: Path) -> "Wording":
         given = read_json(path)
         for name, text in given.items():
-            require_choice(f"{path}: a key", name, [field.name for field in fields(cls)])
+            require_choice(f"{path}: a key", name, [field.name for field in fields(self)])
             require(isinstance(text, str), f"{path}: {name} must be a text")
             needed = {"question", "evidence"} if name == "solve" else {"question"}
             is_complete = name.endswith("opening") or set(_PLACEHOLDER.findall(text)) == needed
             require(is_complete, f"{path}: {name} must have the placeholders {sorted(needed)}")
-        return cls(**given)
+        return replace(self, **given)
 
+
+_CODE_BLOCK = "```python\n"
+_WRITE_FUNCTION = "Write the whole function in Python, with any imports, in one code block."
+_FROM_LINES = (
+    "The lines below come from several {attempts}, each with a confidence c from 0 to 1. Treat "
+    "them as evidence: rely most on high confidence, and ignore lines that conflict with it.\n\n"
+)
+
+
+def _code_wording(question: str, attempts: str, explore: str, explore_opening: str) -> Wording:
+    return Wording(
+        explore=f"{question}\n\n{explore}",
+        explore_opening=explore_opening,
+        solve=f"{question}\n\n{_FROM_LINES.format(attempts=attempts)}{{evidence}}\n{_WRITE_FUNCTION}",
+        solve_opening=_CODE_BLOCK,
+        alone=f"{question}\n\n{_WRITE_FUNCTION}",
+    )
+
+
+WORDINGS: dict[Style, Wording] = {
+    "solution": Wording(),
+    "plan": _code_wording(
+        _CODE_BLOCK + "{question}```",
+        "plans for this function",
+        "Plan this function in 6 to 12 lines, each a comment that starts with #. Write no code.",
+        explore_opening="",
+    ),
+    "program": _code_wording(
+        "{question}", "attempts at this program", _WRITE_FUNCTION, _CODE_BLOCK
+    ),
+}
 
 COMPACT = Wording(
     explore="steps to {question}",
@@ -82,8 +112,8 @@ class Prompter(NamedTuple):
         text = self._text(self.wording.solve, question, evidence)
         return self.ids(text, self.wording.solve_opening)
 
-    def alone(self, question: Question) -> list[int]:
-        return self.ids(self._text(self.wording.alone, question), "")
+    def alone(self, question: Question, opening: str = "") -> list[int]:
+        return self.ids(self._text(self.wording.alone, question), opening)
 
     def _text(self, template: str, question: Question, evidence: str = "") -> str:
         if self.wording is COMPACT and isinstance(question.gold, Countdown):

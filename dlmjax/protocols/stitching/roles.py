@@ -1,18 +1,16 @@
-"""The three models of stitching, each with how it is prompted and decoded."""
+"""The models of stitching, each with how it is prompted and decoded."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from dlmjax.checkpoints.checkpoint import open_checkpoint
-from dlmjax.decoding import presets
 from dlmjax.decoding.draws import Draw
-from dlmjax.decoding.samplers import Autoregressive, Sampler, Stop
-from dlmjax.errors import require
+from dlmjax.decoding.samplers import Autoregressive, Stop
+from dlmjax.errors import require, require_choice
 from dlmjax.protocols.setup import OnDemand, choose_models
-from dlmjax.protocols.stitching.prompts import Prompter, Wording
+from dlmjax.protocols.stitching.prompts import WORDINGS, Prompter
 from dlmjax.protocols.stitching.selection import (
     Evidence,
     Selector,
@@ -22,40 +20,42 @@ from dlmjax.protocols.stitching.selection import (
     write_evidence,
 )
 from dlmjax.runtime import devices, ledger
-from dlmjax.runtime.scoring import mark_steps
+from dlmjax.runtime.scoring import mark
 from dlmjax.settings import STITCH_MODELS, Stitch
 from dlmjax.tasks.final_answers import first_box_end
-from dlmjax.tasks.questions import Question
+from dlmjax.tasks.questions import QUESTION_TASKS, Question
 
-# Threshold and temperature from the authors' code. They suit LLaDA, which reads confidence before
-# temperature; other backbones get our own draw.
-_LLADA_SETTINGS = {"gsm8k": (0.7, 1.7), "math500": (0.7, 0.8), "minerva_math": (0.7, 0.8)}
-_LLADA_OTHERWISE = (0.9, 0.7)
-# Ours, from the validation problems: stitching is as accurate as at 0.7, in far fewer steps.
-_SMALL_LLADA = (0.5, 1.7)
 OTHER_DRAW = Draw(0.7, top_p=0.95)
 
-_SMALL_LENGTH = 64
-_EXPLORE_LENGTH = 512
-_SOLVE_LENGTH = 256
-_ALONE_CONTEXT = 4096
+SMALL_LENGTH = 64
+
+_ANSWER_LENGTH = 256
+_PROGRAM_LENGTH = 512
+_REASONING_CONTEXT = 4096
 
 
 def resolve(settings: Stitch) -> Stitch:
     """Fills in the defaults that need no checkpoint."""
     models, _ = choose_models(settings.models)
-    names = STITCH_MODELS[models]
-    require(
-        settings.backbone in names or settings.backbone not in STITCH_MODELS["paper"],
-        f"there is no small {settings.backbone}; use llada, dream or qwen, or --models=paper",
-    )
+    task = settings.task or ("gsm8k" if models == "paper" else "countdown4")
+    require_choice("task", task, QUESTION_TASKS)
+    is_paper_code = models == "paper" and QUESTION_TASKS[task].is_code
+    scores_programs = is_paper_code and QUESTION_TASKS[task].style == "program"
+
+    def named(name: str) -> str:
+        small = ", ".join(STITCH_MODELS["small"])
+        is_known = name in STITCH_MODELS[models] or name not in STITCH_MODELS["paper"]
+        require(is_known, f"there is no small {name}; use one of {small}, or --models=paper")
+        return STITCH_MODELS[models].get(name, name)
+
     return replace(
         settings,
         models=models,
-        task=settings.task or ("gsm8k" if models == "paper" else "countdown4"),
-        backbone=names.get(settings.backbone, settings.backbone),
-        prm=names.get(settings.prm, settings.prm),
-        solver=names.get(settings.solver, settings.solver),
+        task=task,
+        backbone=named(settings.backbone),
+        prm=named(settings.prm or ("acecode" if scores_programs else "prm")),
+        solver=named(settings.solver or ("coder" if is_paper_code else "qwen")),
+        draft=named(settings.draft),
         dtype=devices.resolve_dtype(settings.dtype),
     )
 
@@ -68,58 +68,14 @@ class Role:
         require(
             not (known and settings.prompts), f"{name} knows only its own prompts, not --prompts"
         )
-        wording = (
-            Wording.read(Path(settings.prompts).expanduser()) if settings.prompts else Wording()
-        )
+        self.style = QUESTION_TASKS[str(settings.task)].style
+        wording = WORDINGS[self.style]
+        if settings.prompts:
+            wording = wording.updated(Path(settings.prompts).expanduser())
         self.prompter = Prompter.of(self.checkpoint, wording)
         self.model = OnDemand(self.checkpoint, settings.dtype)
         self.config = self.checkpoint.config
         self.is_small = bool(known)
-
-
-class Explorer(Role):
-    def __init__(self, settings: Stitch) -> None:
-        super().__init__(settings.backbone, settings)
-        self.settings = self._with_defaults(settings)
-        self.sampler = self._sampler(self.settings)
-        self.sampler.fit(self.config, settings.backbone)
-
-    def _with_defaults(self, settings: Stitch) -> Stitch:
-        threshold, temperature = _LLADA_SETTINGS.get(str(settings.task), _LLADA_OTHERWISE)
-        if self.is_small:
-            threshold, temperature = _SMALL_LLADA
-        is_llada = not (self.config.causal or self.config.shifted)
-        threshold_given = settings.threshold is not None
-        require(
-            not (self.config.causal and (threshold_given or settings.cache)),
-            "--threshold and --cache are only for diffusion backbones",
-        )
-        require(
-            is_llada or threshold_given or not settings.cache, "Dream's --cache needs --threshold"
-        )
-        temperature = temperature if is_llada else OTHER_DRAW.temperature
-        return replace(
-            settings,
-            length=settings.length or (_SMALL_LENGTH if self.is_small else _EXPLORE_LENGTH),
-            temperature=temperature if settings.temperature is None else settings.temperature,
-            threshold=threshold if is_llada and not threshold_given else settings.threshold,
-            cache=settings.cache or ("prefix" if is_llada or threshold_given else None),
-        )
-
-    def _sampler(self, settings: Stitch) -> Sampler:
-        given = {name: getattr(settings, name) for name in ("length", "temperature")}
-        blocks = {name: getattr(settings, name) for name in ("block_length", "threshold", "cache")}
-        sampler: Sampler
-        if self.config.causal:
-            draw = replace(OTHER_DRAW, temperature=given["temperature"])
-            sampler = Autoregressive(length=given["length"], draw=draw)
-        elif not self.config.shifted:
-            sampler = presets.stitching(**given, **blocks)
-        elif settings.threshold is None:
-            sampler = presets.dream(**given, top_p=OTHER_DRAW.top_p)
-        else:
-            sampler = presets.fastdllm_dream_cached(**given, **blocks, top_p=OTHER_DRAW.top_p)
-        return replace(sampler, stop=Stop(early=not settings.whole_canvas))
 
 
 class Scored(NamedTuple):
@@ -130,17 +86,20 @@ class Scored(NamedTuple):
 
 class RewardModel(Role):
     def __init__(self, settings: Stitch) -> None:
-        super().__init__(settings.prm, settings)
+        super().__init__(str(settings.prm), settings)
         require(self.config.scores_steps, f"{settings.prm} is not a reward model")
 
     def score(self, traces: Sequence[tuple[Question, Sequence[str]]]) -> list[Scored]:
+        if not traces:
+            return []
         tokenizer, model = self.prompter.tokenizer, self.model()
         marked = [
-            mark_steps(tokenizer, self.prompter.score(asked), steps) for asked, steps in traces
+            mark(self.config, tokenizer, self.prompter.score(asked), steps)
+            for asked, steps in traces
         ]
-        started = time.perf_counter() - model.programs.compile_seconds
+        started = model.programs.run_seconds
         rewards = model.score_all(marked)
-        seconds = time.perf_counter() - model.programs.compile_seconds - started
+        seconds = (model.programs.run_seconds - started) * len(model.programs.devices)
         lengths = [0 if r is None else len(m.ids) for m, r in zip(marked, rewards, strict=True)]
         each_position = seconds / max(1, sum(lengths))
         return [
@@ -165,13 +124,33 @@ class Brief(NamedTuple):
     """None if the question and the anchor alone exceed the solver's context."""
 
 
-class Solver(Role):
+class Writer(Role):
+    """An autoregressive model that can reason for itself."""
+
+    def __init__(self, name: str, settings: Stitch) -> None:
+        super().__init__(name, settings)
+        Autoregressive().fit(self.config, name)
+        self.reasoning_context = min(self.config.context, _REASONING_CONTEXT)
+
+    def alone_sampler(self, longest_prompt: int) -> Autoregressive:
+        room = self.reasoning_context - longest_prompt
+        require(
+            room > 0, f"a question of {longest_prompt} tokens leaves {self.checkpoint.name} no room"
+        )
+        return Autoregressive(length=min(room, SMALL_LENGTH) if self.is_small else room)
+
+
+class Solver(Writer):
     def __init__(self, settings: Stitch) -> None:
-        super().__init__(settings.solver, settings)
+        super().__init__(str(settings.solver), settings)
         self.opening = self.prompter.wording.solve_opening
-        length = _SMALL_LENGTH if self.is_small else _SOLVE_LENGTH
-        self.sampler = Autoregressive(length=length, stop=Stop(closer=_FirstBox(self.opening)))
-        self.sampler.fit(self.config, settings.solver)
+        if self.style == "solution":
+            length = SMALL_LENGTH if self.is_small else _ANSWER_LENGTH
+            self.sampler = Autoregressive(length=length, stop=Stop(closer=_FirstBox(self.opening)))
+        else:
+            is_in_block = self.opening.count("```") % 2
+            stop = Stop(["\n```"] if is_in_block else [])
+            self.sampler = Autoregressive(length=_PROGRAM_LENGTH, stop=stop)
 
     def brief(self, question: Question, pool: Sequence[Trace], selector: Selector) -> Brief:
         def prompt(steps: Sequence[Step]) -> list[int] | None:
@@ -180,8 +159,3 @@ class Solver(Role):
 
         evidence = within_limits(selector(pool), pool, lambda steps: prompt(steps) is not None)
         return Brief(evidence, prompt(evidence.kept))
-
-    def alone_sampler(self, longest_prompt: int) -> Autoregressive:
-        room = min(self.config.context, _ALONE_CONTEXT) - longest_prompt
-        require(room > 0, f"a question of {longest_prompt} tokens leaves the solver no room")
-        return Autoregressive(length=min(room, _SMALL_LENGTH) if self.is_small else room)

@@ -1,6 +1,9 @@
-"""Cuts a trace into sentences and list items, which join back to it exactly."""
+"""Cuts a trace into steps: a solution's sentences and list items, or lines of a plan or program."""
 
 import re
+
+from dlmjax.tasks.code.programs import program_in
+from dlmjax.tasks.questions import Style
 
 _TAG = re.compile(r"</?(?:reasoning|answer)[>}]?")
 _SHORT_SPAN = r"(?:(?!\n\n).){0,1000}?"
@@ -25,7 +28,10 @@ _LIST_ITEM = re.compile(r"\s*(?:\d+[.)]|[-*])\s")
 
 
 def split_steps(trace: str) -> list[str]:
-    """A lead-in keeps its formula, and tags and blanks go with a neighbour. No content, no step."""
+    """Sentences and list items, which join back to the trace exactly.
+
+    A lead-in keeps its formula, and tags and blanks go with a neighbour. No content, no step.
+    """
     # The last step is the anchor, so scraps after a closing box must not take its place.
     box = trace.rfind("boxed", max(0, len(trace) - _ENDING_LENGTH))
     ends = [
@@ -51,3 +57,18 @@ def split_steps(trace: str) -> list[str]:
 def plain_steps(trace: str) -> list[str]:
     """The steps as the reward model and the solver see them: one line each, without our tags."""
     return [" ".join(_TAG.sub(" ", step).split()) for step in split_steps(trace)]
+
+
+def plan_lines(trace: str) -> list[str]:
+    """The comments, without their sign. A plan that has none is taken as it is."""
+    lines = [line.strip() for line in trace.split("\n") if not line.lstrip().startswith("```")]
+    comments = [line.lstrip("# ") for line in lines if line.startswith("#")]
+    return [line for line in comments or lines if any(map(str.isalnum, line))]
+
+
+def code_lines(trace: str) -> list[str]:
+    return [line.rstrip() for line in program_in(trace).split("\n") if line.strip()]
+
+
+def steps_of(trace: str, style: Style) -> list[str]:
+    return {"solution": plain_steps, "plan": plan_lines, "program": code_lines}[style](trace)

@@ -1,19 +1,22 @@
 """The stages that run a model. Each reads records and adds those that its file lacks."""
 
-import time
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from dlmjax.files import Json
 from dlmjax.progress import track
 from dlmjax.protocols import sampling
 from dlmjax.protocols.sampling import key_of, label
 from dlmjax.protocols.stitching import pipeline
+from dlmjax.protocols.stitching.explorer import Explorer
 from dlmjax.protocols.stitching.plan import Plan
-from dlmjax.protocols.stitching.roles import OTHER_DRAW, Explorer, RewardModel, Solver
+from dlmjax.protocols.stitching.roles import OTHER_DRAW, RewardModel, Solver, Writer
+from dlmjax.protocols.stitching.rsd import Speculation
 from dlmjax.protocols.stitching.selection import Confident, Selector, Trace, as_trace, selectors
-from dlmjax.protocols.stitching.splitting import plain_steps
+from dlmjax.protocols.stitching.splitting import steps_of
+from dlmjax.protocols.timing import warm_seconds
 from dlmjax.runs.folder import Run
 from dlmjax.runtime.ledger import Cost
 from dlmjax.runtime.model import Request
@@ -25,25 +28,25 @@ Pools = dict[tuple[int, int], list[Trace]]
 """The scored traces of each problem and seed."""
 
 
-def explore(plan: Plan, run: Run) -> None:
-    settings, explorer = plan.settings, plan.explorer
-    if explorer is None:
-        stage = run.stage("explore")
-        done = set(map(key_of, stage))
-        has_ends = any(
-            before_end(trace) != trace for traces in plan.given or () for trace in traces
-        )
-        stage.append(
-            label(problem, seed, sample) | _given_record(traces[sample], has_ends)
-            for problem, traces in enumerate(plan.given or ())
-            for seed, sample in sampling.pool(settings.seeds, len(traces))
-            if (problem, seed, sample) not in done
-        )
-        return
-    prompts = list(map(explorer.prompter.explore, plan.questions))
-    draws = sampling.pool(settings.seeds, settings.samples)
-    sampling.generate(
-        run, "explore", draws, explorer.model, prompts, explorer.sampler, settings.batch_size
+def explore(plan: Plan, run: Run, explorer: Explorer) -> None:
+    draws, batch_size = plan.answer_draws(), plan.settings.batch_size
+    for name, prompt, sampler in (
+        ("explore", explorer.prompter.explore, explorer.sampler),
+        ("single", explorer.single_prompt, explorer.single_sampler),
+    ):
+        if name in draws:
+            prompts = list(map(prompt, plan.questions))
+            sampling.generate(run, name, draws[name], explorer.model, prompts, sampler, batch_size)
+
+
+def take_rollouts(plan: Plan, run: Run, given: Sequence[Sequence[str]]) -> None:
+    stage = run.stage("explore")
+    draws = {p: sampling.pool(plan.settings.seeds, len(traces)) for p, traces in enumerate(given)}
+    has_ends = any(before_end(trace) != trace for traces in given for trace in traces)
+    stage.append(
+        label(problem, seed, sample) | _given_record(given[problem][sample], has_ends)
+        for problem, wanted in sampling.missing(stage, run.problems(len(given)), draws)
+        for seed, sample in wanted
     )
 
 
@@ -51,7 +54,9 @@ def score(plan: Plan, run: Run, prm: RewardModel) -> None:
     stage = run.stage("score")
     done = set(map(key_of, stage))
     traces = {
-        key_of(r): plain_steps(r["text"]) for r in run.stage("explore") if key_of(r) not in done
+        key_of(r): steps_of(r["text"], plan.task.style)
+        for r in run.stage("explore")
+        if key_of(r) not in done
     }
     # Batches of like length waste the least on padding.
     keys = sorted(traces, key=lambda key: (sum(map(len, traces[key])), key))
@@ -78,7 +83,7 @@ def solve(plan: Plan, run: Run, solver: Solver) -> None:
         if method in settings.methods:
             _solve(plan, run, solver, method, pools, selector)
     if "no_evidence" in settings.methods:
-        empty: Pools = {(problem, 0): [] for problem in range(len(plan.questions))}
+        empty: Pools = {(problem, 0): [] for problem in run.problems(len(plan.questions))}
         _solve(plan, run, solver, "no_evidence", empty, Confident())
     if "solver_alone" in settings.methods:
         _reason_alone(plan, run, solver)
@@ -91,19 +96,27 @@ def time_answers(
     stage, settings = run.stage("latency"), plan.settings
     roles = explorer, prm, solver
 
-    def programs() -> int:
-        return sum(len(role.model().programs) for role in roles)
-
-    for problem, _ in track(
-        sampling.missing(stage, len(plan.questions), sampling.SINGLE), "latency"
-    ):
-        question, known = plan.questions[problem], None
-        while known != programs():  # A call that had to compile is repeated.
-            known, started = programs(), time.perf_counter()
-            selector = Confident(settings.delta)
-            result = pipeline.answer(question, *roles, selector, settings, keeps_models=True)
-            seconds = time.perf_counter() - started
+    models, selector = [role.model() for role in roles], Confident(settings.delta)
+    wanted = sampling.missing(stage, run.problems(len(plan.questions)), sampling.SINGLE)
+    for problem, _ in track(wanted, "latency"):
+        answer = partial(pipeline.answer, plan.questions[problem], *roles, selector, settings)
+        result, seconds = warm_seconds(partial(answer, keeps_models=True), models)
         stage.append([label(problem, 0, 0) | {"seconds": seconds, "text": result.text}])
+
+
+def speculate(plan: Plan, run: Run, draft: Writer, prm: RewardModel, solver: Solver) -> None:
+    stage, settings = run.stage("rsd"), plan.settings
+    wanted = sampling.missing(stage, run.problems(len(plan.questions)), sampling.SINGLE)
+    speculation = Speculation(draft, prm, solver, settings.rsd_threshold, settings.batch_size)
+    solved = (
+        each
+        for start in range(0, len(wanted), _TRACES_AT_ONCE)
+        for each in speculation.solve(
+            {p: plan.questions[p] for p, _ in wanted[start : start + _TRACES_AT_ONCE]}
+        )
+    )
+    for problem, record in track(solved, "rsd", len(wanted)):
+        stage.append([label(problem, 0, 0) | record])
 
 
 def _given_record(trace: str, has_ends: bool) -> Json:
@@ -147,16 +160,19 @@ def _reason_alone(plan: Plan, run: Run, solver: Solver) -> None:
         run, "solver_alone", sampling.SINGLE, solver.model, prompts, sampler, settings.batch_size
     )
     if "solver_vote" in settings.methods:
-        stitching = sum(_flops(run.stage(name)) for name in ("explore", "score", "stitch"))
-        samples = stitching // (len(settings.seeds) * _flops(run.stage("solver_alone")))
-        draws, sampled = (
-            sampling.pool(settings.seeds, max(1, samples)),
-            replace(sampler, draw=OTHER_DRAW),
-        )
+        stitching, alone = _flops(run, "explore", "score", "stitch"), _flops(run, "solver_alone")
+        counts = {p: stitching[p] // (len(settings.seeds) * alone[p]) for p in alone}
+        draws = {p: sampling.pool(settings.seeds, max(1, count)) for p, count in counts.items()}
+        sampled = replace(sampler, draw=OTHER_DRAW)
         sampling.generate(
             run, "solver_vote", draws, solver.model, prompts, sampled, settings.batch_size
         )
 
 
-def _flops(records: Iterable[Json]) -> int:
-    return sum(record["cost"]["flops"] for record in records if "cost" in record)
+def _flops(run: Run, *stages: str) -> Counter[int]:
+    """By problem."""
+    flops: Counter[int] = Counter()
+    for name in stages:
+        for record in run.stage(name):
+            flops[record["problem"]] += record["cost"]["flops"]
+    return flops

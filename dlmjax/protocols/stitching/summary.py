@@ -1,7 +1,7 @@
 """Turns a run's records into the content of `summary.json`."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,17 +9,21 @@ import numpy as np
 from dlmjax import stats
 from dlmjax.files import Json
 from dlmjax.protocols.sampling import key_of
-from dlmjax.protocols.stitching.plan import MODEL_FREE, Plan
+from dlmjax.protocols.setup import device_notes
+from dlmjax.protocols.stitching.methods import MODEL_FREE, SEEDLESS
+from dlmjax.protocols.stitching.plan import Plan
 from dlmjax.protocols.stitching.selection import best_trace, trace_score
 from dlmjax.protocols.stitching.stages import read_pools
 from dlmjax.runs.folder import FORMAT, Run
 from dlmjax.runtime import devices
 from dlmjax.settings import STITCH_MODELS
+from dlmjax.tasks.code.problems import Tests
+from dlmjax.tasks.verdicts import grading_limits
 
 _OUTCOMES = ("correct", "wrong", "no_answer", "cut_off", "timeout")
 _COSTS = ("steps", "passes", "flops", "seconds", "solver_tokens")
-_UNANSWERED = {"verdict": "no_answer", "strict": False}
-_SEEDLESS = ("no_evidence", "solver_alone")
+_KEPT = ("sample", "finish", "cost", "solver_tokens")
+_UNANSWERED = {"verdict": "no_answer", "strict": False, "base_verdict": "no_answer"}
 
 
 class _Attempt(NamedTuple):
@@ -31,13 +35,14 @@ class _Attempt(NamedTuple):
 
 
 class _Records:
-    def __init__(self, run: Run, stages: Sequence[str]) -> None:
+    def __init__(self, run: Run, stages: Collection[str]) -> None:
+        self._has_separate_single = "single" in stages
         self._pools = read_pools(run)
         grades = {(record["stage"], *key_of(record)): record for record in run.stage("grades")}
         self._groups: dict[tuple[str, int, int], list[Json]] = defaultdict(list)
         for name in (*stages, "score"):
             for record in run.stage(name):
-                kept = {key: record[key] for key in ("sample", "finish", "cost") if key in record}
+                kept = {key: record[key] for key in _KEPT if key in record}
                 key = (name, *key_of(record))
                 self._groups[key[:3]].append(kept | grades.get(key, {}))
         for group in self._groups.values():
@@ -46,18 +51,26 @@ class _Records:
     def attempt(self, method: str, problem: int, seed: int) -> _Attempt:
         rollouts, tie_break = self._groups["explore", problem, seed], f"{seed}/{problem}"
         if method == "single":
-            return _Attempt(rollouts, np.mean([_cost([rollout]) for rollout in rollouts], axis=0))
+            own = self._groups["single", problem, seed] if self._has_separate_single else rollouts
+            return _Attempt(own, _cost_of_one(own))
         if method == "vote":
             return _Attempt([_vote(rollouts, tie_break)], _cost(rollouts))
         if method == "oracle":
-            best = min(rollouts, key=lambda r: (_OUTCOMES.index(_outcome(r)), not r["strict"]))
+            best = min(
+                rollouts,
+                key=lambda r: (
+                    _OUTCOMES.index(_outcome(r)),
+                    not r.get("strict"),
+                    r.get("base_verdict") != "correct",
+                ),
+            )
             return _Attempt([best], _cost(rollouts))
 
-        own = self._groups[method, problem, 0 if method in _SEEDLESS else seed]
+        own = self._groups[method, problem, 0 if method in SEEDLESS else seed]
         solving = _cost(own, is_solver=True)
         if method == "solver_vote":
             return _Attempt([_vote(own, tie_break)], solving)
-        if method in _SEEDLESS:
+        if method in SEEDLESS:
             return _Attempt(own, solving)
 
         pool = self._pools[problem, seed]
@@ -70,8 +83,8 @@ class _Records:
         return _Attempt(own, cost + solving)
 
 
-def summarise(plan: Plan, run: Run, stages: Sequence[str]) -> Json:
-    settings, records = plan.settings, _Records(run, stages)
+def summarise(plan: Plan, run: Run) -> Json:
+    settings, records = plan.settings, _Records(run, plan.answer_draws())
     attempts = {
         method: [
             [records.attempt(method, problem, seed) for problem in range(len(plan.questions))]
@@ -83,13 +96,12 @@ def summarise(plan: Plan, run: Run, stages: Sequence[str]) -> Json:
     rows = []
     for method, each in attempts.items():
         costs = np.mean([attempt.cost for of_seed in each for attempt in of_seed], axis=0)
-        strict = np.mean([np.mean([a["strict"] for a in t.answers]) for row in each for t in row])
         rows.append(
             {"method": method}
             | stats.accuracy_figures(
                 solved[method], None if method == "stitch" else solved.get("stitch")
             )
-            | {"strict_accuracy": float(strict)}
+            | _second_score(plan, each)
             | {outcome: float(_shares(each, outcome).mean()) for outcome in _OUTCOMES[1:]}
             | {
                 name: None if np.isnan(cost) else cost
@@ -105,10 +117,24 @@ def summarise(plan: Plan, run: Run, stages: Sequence[str]) -> Json:
         "device": devices.name(),
         "dtype": settings.dtype,
         "seeds": list(settings.seeds),
+        "grading_limits": grading_limits(plan.task, settings),
         "rows": rows,
         "median_latency": float(np.median(latencies)) if latencies else None,
         "notes": list(_notes(plan, run)),
     }
+
+
+def _second_score(plan: Plan, attempts: Sequence[Sequence[_Attempt]]) -> Json:
+    """The exact box for a solution; for a program with plus tests, the base tests alone."""
+
+    def share(key: str, wanted: object) -> float:
+        each = [np.mean([a[key] == wanted for a in t.answers]) for row in attempts for t in row]
+        return float(np.mean(each))
+
+    if not plan.task.is_code:
+        return {"strict_accuracy": share("strict", True)}
+    has_both = all(isinstance(t, Tests) and t.base and t.plus for _, t in plan.questions)
+    return {"base_accuracy": share("base_verdict", "correct")} if has_both else {}
 
 
 def _outcome(answer: Json) -> str:
@@ -134,7 +160,18 @@ def _cost(records: Sequence[Json], is_solver: bool = False) -> np.ndarray:
         return np.array([np.nan] * (len(_COSTS) - 1) + [0])
     steps = [record["cost"]["steps"] for record in records]
     sums = [sum(record["cost"][name] for record in records) for name in _COSTS[1:-1]]
-    return np.array([max(steps, default=0), *sums, sum(steps) * is_solver], float)
+    tokens = sum(r.get("solver_tokens", r["cost"]["steps"]) for r in records) if is_solver else 0
+    return np.array([max(steps, default=0), *sums, tokens], float)
+
+
+def _cost_of_one(rollouts: Sequence[Json]) -> np.ndarray:
+    """The mean for a rollout made alone, which would not share its first pass."""
+    cost = np.mean([_cost([rollout]) for rollout in rollouts], axis=0)
+    if shared := rollouts[0].get("cost", {}).get("prompt_flops"):
+        unshared = 1 - 1 / len(rollouts)
+        cost[_COSTS.index("passes")] += unshared
+        cost[_COSTS.index("flops")] += unshared * shared
+    return cost
 
 
 def _notes(plan: Plan, run: Run) -> Iterator[str]:
@@ -147,16 +184,22 @@ def _notes(plan: Plan, run: Run) -> Iterator[str]:
         yield f"The rollouts come from {settings.rollouts}; their cost is unknown."
         if not any("finish" in record for record in run.stage("explore")):
             yield "They keep no end tokens, so those that were cut off count as wrong."
-        if settings.methods == MODEL_FREE:
+        if MODEL_FREE.issuperset(settings.methods):
             yield "The other methods need a --prm and a --solver that know this task."
-    elif not settings.whole_canvas:
+    elif plan.explorer and not settings.whole_canvas:
         yield "Rollouts end with their text; the paper's step counts are for --whole_canvas."
-    if settings.from_run or any("device" in earlier for earlier in run.config["earlier"]):
+    yield from device_notes(run)
+    if settings.from_run:
         yield "Reused stages keep the seconds of the device that ran them."
-    if "single" in settings.methods:
-        yield "single is the mean over the rollouts; the paper ran one more, at a high threshold."
+    if "single" in settings.methods and not settings.separate_single:
+        yield "single is the mean over the rollouts; the paper's is --separate_single."
     if too_long := sum(record["scores"] is None for record in run.stage("score")):
         yield f"{too_long} traces were too long for the reward model, and gave no evidence."
     if trimmed := sum(bool(record["dropped"]) for record in run.stage("stitch")):
         yield f"Evidence was trimmed for {trimmed} answers; stitch.jsonl lists what was dropped."
-    yield "The grader and the prompts' wording differ from the paper's; strict needs the exact box."
+    if "rsd" in settings.methods:
+        yield "rsd reads its text again for every step, and its FLOPs and seconds include that."
+    if plan.task.base and settings.data and not settings.base_data:
+        yield "Give --base_data for the score on the base tests."
+    strict = "" if plan.task.is_code else "; strict needs the exact box"
+    yield f"The grader and the prompts' wording differ from the paper's{strict}."

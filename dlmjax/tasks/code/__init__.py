@@ -1,0 +1,1 @@
+"""Programming tasks: their tests, and the sandbox that runs them."""

@@ -1,0 +1,163 @@
+"""Runs an untrusted program within limits, and tells how far it got."""
+
+import contextlib
+import json
+import math
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import IO, NamedTuple
+
+import psutil
+
+from dlmjax.errors import DlmjaxError
+from dlmjax.tasks.code import walls
+
+LIMITS = {"memory_bytes": 4 * 2**30, "output_bytes": 64 * 2**20, "processes": 32}
+OUT_OF_TIME = "over the time limit"
+
+_WATCH_SECONDS = 0.1
+_REMEDY = (
+    "Install bubblewrap 0.7 or later (apt-get install bubblewrap) and allow user namespaces, or "
+    "pass --unsafe_no_sandbox to run generated code with your own rights"
+)
+
+
+class Outcome(NamedTuple):
+    finished: int
+    """How many parts ran to their end."""
+    failure: str | None
+    seconds: float
+    """Spent computing or asleep. Waiting for a core does not count, so load changes nothing."""
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    has_walls: bool = True
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+    def require_working(self) -> None:
+        try:
+            failure = self.run(["import numpy"], seconds=60).failure
+        except OSError as error:
+            failure = f"{error.filename}: {error.strerror}"
+        if failure:
+            raise DlmjaxError(f"the sandbox for generated code cannot start ({failure}). {_REMEDY}")
+
+    def run(self, parts: Sequence[str], seconds: float) -> Outcome:
+        """Runs the parts in one namespace, until one fails."""
+        tokens = [secrets.token_hex(16) for _ in parts]
+        with contextlib.ExitStack() as stack:
+            job, output, report = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(3))
+            order = {"parts": parts, "tokens": tokens, "report": report.fileno()}
+            job.write(json.dumps(order | self._confinement(seconds)).encode())
+            job.seek(0)
+            walled = walls.bubblewrap_command(LIMITS["output_bytes"]) if self.has_walls else []
+            process = subprocess.Popen(
+                walled + walls.python_command(),
+                executable=self._bubblewrap(),
+                stdin=job,
+                stdout=output,
+                stderr=output,
+                pass_fds=[report.fileno()],
+                cwd=stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)),
+                env=walls.ENVIRONMENT,
+                start_new_session=True,
+            )
+            stack.callback(_end, process)
+            excess, spent = self._watch(process, seconds)
+            lines = _lines(report)
+            finished = sum(token in lines for token in tokens)
+            if finished == len(parts):
+                return Outcome(finished, None, spent)
+            said = [line for line in lines if line not in tokens]
+            said = said or (_lines(output) if process.returncode and not finished else [])
+            return Outcome(finished, excess or next(iter(said), "it exited early"), spent)
+
+    def _bubblewrap(self) -> str | None:
+        # The child's environment has no PATH.
+        return (shutil.which("bwrap") or "bwrap") if self.has_walls else None
+
+    def _confinement(self, seconds: float) -> dict[str, object]:
+        """The kernel's limits are for each process, and back up those of `_watch`."""
+        limits = {
+            "RLIMIT_AS": LIMITS["memory_bytes"],
+            "RLIMIT_FSIZE": LIMITS["output_bytes"],
+            "RLIMIT_NPROC": 2 * LIMITS["processes"],
+            "RLIMIT_CPU": math.ceil(2 * seconds) + 5,
+            "RLIMIT_NOFILE": 256,
+            "RLIMIT_CORE": 0,
+        }
+        user = walls.spare_user() if self.has_walls else None
+        return {"limits": limits, "user": user, "libraries": walls.libraries(self.has_walls)}
+
+    def _watch(self, process: subprocess.Popen[bytes], seconds: float) -> tuple[str | None, float]:
+        """Waits for the end, or for the first limit that all its processes together exceed."""
+        asleep = spent = 0.0
+        while not _has_exited(process):
+            use = _use(process.pid)
+            asleep += 0 if use.is_busy else _WATCH_SECONDS
+            spent = max(spent, use.seconds + asleep)
+            if use.threads > LIMITS["processes"]:
+                return "over the limit on processes", spent
+            if use.memory > LIMITS["memory_bytes"]:
+                return "over the memory limit", spent
+            if spent > seconds or self.cancelled.is_set():
+                return OUT_OF_TIME, spent
+        return None, spent
+
+
+class _Use(NamedTuple):
+    seconds: float
+    memory: int
+    threads: int
+    is_busy: bool
+
+
+def _use(pid: int) -> _Use:
+    seconds, memory, threads, is_busy = 0.0, 0, 0, False
+    for each in _tree(pid):
+        with contextlib.suppress(psutil.Error), each.oneshot():
+            seconds += sum(each.cpu_times()[:4])
+            memory += each.memory_info().rss
+            threads += each.num_threads()
+            is_busy |= each.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
+    return _Use(seconds, memory, threads, is_busy)
+
+
+def _tree(pid: int) -> list[psutil.Process]:
+    try:
+        root = psutil.Process(pid)
+        return [root, *root.children(recursive=True)]
+    except psutil.Error:
+        return []
+
+
+def _has_exited(process: subprocess.Popen[bytes]) -> bool:
+    try:
+        process.wait(_WATCH_SECONDS)
+    except subprocess.TimeoutExpired:
+        return False
+    return True
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    """Inside the walls, the first process takes all others with it."""
+    left = _tree(process.pid) if process.poll() is None else []
+    with contextlib.suppress(OSError):
+        os.killpg(process.pid, signal.SIGKILL)
+    for each in left:
+        with contextlib.suppress(psutil.Error):
+            each.kill()
+    process.wait()
+
+
+def _lines(file: IO[bytes]) -> list[str]:
+    file.seek(0)
+    return [line[:300] for line in file.read(4096).decode("ascii", "replace").splitlines()]

@@ -1,0 +1,74 @@
+"""The command that starts Python inside bubblewrap, with nothing of the user's in view."""
+
+import functools
+import importlib.util
+import os
+import random
+import sys
+import sysconfig
+from pathlib import Path
+
+_PYTHON_LIBRARIES = Path(sys.base_prefix, "lib").resolve()
+
+ENVIRONMENT = {
+    "PYTHONHASHSEED": "0",
+    "PYTHONUTF8": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "LD_LIBRARY_PATH": str(_PYTHON_LIBRARIES),
+}
+
+_HARNESS = Path(__file__).with_name("harness.py")
+_SYSTEM = ("/usr/bin", "/usr/lib", "/usr/lib64", "/bin", "/lib", "/lib64", "/etc/ld.so.cache")
+_LIBRARIES = "/libraries"
+# The range that systemd keeps for passing users.
+_SPARE_USERS = range(61_184, 65_520)
+
+
+def python_command() -> list[str]:
+    return [str(_interpreter()), "-S", "-P", "-B", "-c", _HARNESS.read_text(encoding="utf-8")]
+
+
+def bubblewrap_command(scratch_bytes: int) -> list[str]:
+    command = ["bwrap", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+    command += [f"--unshare-{kind}" for kind in ("ipc", "pid", "net", "uts", "cgroup-try")]
+    if os.geteuid() == 0:
+        command += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
+    command += ["--dev", "/dev"]
+    for scratch in ("/tmp", "/dev/shm"):
+        command += ["--perms", "1777", "--size", str(scratch_bytes), "--tmpfs", scratch]
+    for source, target in _mounts().items():
+        command += ["--perms", "755", "--dir", str(Path(target).parent)]
+        command += ["--ro-bind-try", source, target]
+    return [*command, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/tmp"]
+
+
+def libraries(is_sandboxed: bool) -> list[str]:
+    """Where NumPy is, which the plus tests import."""
+    return [_LIBRARIES if is_sandboxed else str(_numpy().parent)]
+
+
+def spare_user() -> int | None:
+    """The user that root's program becomes: one of its own, so that it has its own limits."""
+    return random.SystemRandom().choice(_SPARE_USERS) if os.geteuid() == 0 else None
+
+
+@functools.cache
+def _mounts() -> dict[str, str]:
+    standard_library = Path(sysconfig.get_path("stdlib")).resolve()
+    own = [_interpreter(), standard_library, *_PYTHON_LIBRARIES.glob("*.so*")]
+    extra = [str(path) for path in own if not any(map(path.is_relative_to, _SYSTEM))]
+    numpy = (_numpy(), _numpy().with_name("numpy.libs"))
+    return {path: path for path in (*_SYSTEM, *extra)} | {
+        str(path): f"{_LIBRARIES}/{path.name}" for path in numpy
+    }
+
+
+def _interpreter() -> Path:
+    """The one behind a virtual environment."""
+    return Path(getattr(sys, "_base_executable", sys.executable)).resolve()
+
+
+@functools.cache
+def _numpy() -> Path:
+    spec = importlib.util.find_spec("numpy")
+    return Path(str(spec and spec.origin)).parent
