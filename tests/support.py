@@ -13,6 +13,7 @@ import pytest
 import dlmjax
 from dlmjax.models.config import ExpertsConfig, ModelConfig
 from dlmjax.models.weights import random_weights
+from dlmjax.runs.stage import Stage
 
 ROOT = Path(__file__).parent.parent
 GOLDEN = Path(os.environ.get("DLMJAX_GOLDEN") or ROOT / "tests" / "golden")
@@ -54,6 +55,22 @@ def reference(relative):
 def reference_rows(relative):
     with gzip.open(reference(relative)) as lines:
         return [json.loads(line) for line in lines]
+
+
+def reference_data(name):
+    return str(reference(f"data/{name}.jsonl.gz"))
+
+
+def lasting_records(folder):
+    """Every stage's records, less what depends on the clock or on the batch."""
+    stages = {path.name.partition(".")[0] for path in folder.glob("*.jsonl")} - {"calibration"}
+    found = {name: list(Stage(folder / f"{name}.jsonl")) for name in stages}
+    for record in (record for records in found.values() for record in records):
+        for name in ("seconds", "computed_positions"):
+            record.get("cost", {}).pop(name, None)
+        if "scores" in record:
+            record["scores"] = np.round(record["scores"], 2).tolist()
+    return {name: sorted(map(json.dumps, records)) for name, records in found.items()}
 
 
 def outcome(generation):

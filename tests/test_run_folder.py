@@ -1,12 +1,15 @@
 """Records survive interruptions, and a folder holds one run."""
 
 import json
+import resource
 
 import pytest
 
 from dlmjax import DlmjaxError
+from dlmjax.protocols.setup import device_notes
 from dlmjax.runs.folder import open_run
 from dlmjax.runs.stage import Stage
+from dlmjax.settings import Shard
 
 
 def test_a_torn_last_line_is_dropped_before_appending(tmp_path):
@@ -48,3 +51,43 @@ def test_a_folder_of_other_files_is_left_alone(name, tmp_path):
     with pytest.raises(DlmjaxError, match="choose another --out"), open_run(tmp_path, {}, {}):
         pass
     assert (tmp_path / name).read_text() == "{}"
+
+
+def test_shards_share_a_folder_but_not_their_problems(tmp_path):
+    with (
+        open_run(tmp_path, {}, {}, Shard(0, 2)) as even,
+        open_run(tmp_path, {}, {}, Shard(1, 2)) as odd,
+    ):
+        even.stage("s").append([{"problem": 0}, {"problem": 2}])
+        odd.stage("s").append([{"problem": 1}])
+        for shard in (Shard(1, 2), Shard(2, 3), Shard()):
+            with (
+                pytest.raises(DlmjaxError, match=r"running shard ./2"),
+                open_run(tmp_path, {}, {}, shard),
+            ):
+                pass
+    torn = tmp_path / "s.shard-1-of-2.jsonl"
+    torn.write_text(torn.read_text() + '{"problem": 5')
+    with open_run(tmp_path, {}, {}, Shard(2, 3)) as third, third.whole() as whole:
+        assert list(third.stage("s")) == [{"problem": 2}]
+        assert len(list(whole.stage("s"))) == 3
+
+
+def test_a_full_disk_is_named_and_loses_only_the_record_in_hand(tmp_path):
+    stage, limits = Stage(tmp_path / "stage.jsonl"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    stage.append([{"a": 1}])
+    resource.setrlimit(resource.RLIMIT_FSIZE, (14, limits[1]))
+    try:
+        with pytest.raises(DlmjaxError, match=r"cannot write .*stage\.jsonl"):
+            stage.append([{"a": 2}])
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    stage.append([{"a": 3}])
+    assert list(stage) == [{"a": 1}, {"a": 3}]
+
+
+def test_records_from_two_kinds_of_device_are_noted(tmp_path):
+    with open_run(tmp_path, {}, {"device": "A100"}) as run:
+        assert not list(device_notes(run))
+    with open_run(tmp_path, {}, {"device": "H100"}) as run:
+        assert "A100 and H100" in next(device_notes(run))

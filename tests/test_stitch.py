@@ -17,7 +17,7 @@ from dlmjax.protocols.stitching.selection import Confident, as_trace
 from dlmjax.runs.stage import Stage
 from dlmjax.settings import STITCH_METHODS, Stitch
 from dlmjax.tasks.questions import Question
-from tests.support import SMOLLM, reference
+from tests.support import ROOT, SMOLLM, reference
 
 pytestmark = pytest.mark.xdist_group("stitch")
 
@@ -98,6 +98,29 @@ def test_an_autoregressive_backbone_with_latency_and_the_solvers_vote(tmp_path):
         len(records(tmp_path, "solver_vote"))
         == rows["stitch"]["flops"] // rows["solver_alone"]["flops"]
     )
+
+
+@pytest.mark.parametrize(("threshold", "writer"), [(0, "draft"), (1, "solver")])
+def test_rsd_at_either_extreme_is_one_model_alone(threshold, writer, tmp_path):
+    alone = {"draft": "small-draft", "solver": "small-qwen"}[writer]
+    settings = Stitch(models="small", limit=2, methods=("rsd",), rsd_threshold=threshold)
+    _, summary = run_stitching(replace(settings, out=f"{tmp_path}/rsd"))
+    baseline = replace(settings, solver=alone, methods=("solver_alone",), out=f"{tmp_path}/alone")
+    assert list(run_stitching(baseline)[1]["models"]) == ["solver"]
+    found, expected = records(tmp_path / "rsd", "rsd"), records(tmp_path / "alone", "solver_alone")
+    assert [each["text"] for each in found] == [each["text"] for each in expected]
+    assert {step["by"] for each in found for step in each["steps"]} == {writer}
+    [row], tokens = summary["rows"], np.mean([len(each["ids"]) for each in expected])
+    assert row["solver_tokens"] == (tokens if writer == "solver" else 0)
+    assert row["steps"] == tokens if writer == "draft" else row["steps"] > tokens
+
+
+def test_a_run_folder_of_format_1_is_summarised_as_it_was(tmp_path, monkeypatch):
+    folder = shutil.copytree(ROOT / "tests" / "formats" / "stitch-1", tmp_path / "run")
+    before = json.loads((folder / "summary.json").read_text())
+    monkeypatch.delattr(Model, "from_checkpoint")
+    _, summary = run_stitching(Stitch(models="small", limit=2, samples=2, out=str(folder)))
+    assert summary["rows"] == before["rows"]
 
 
 def test_votes_on_traces_made_elsewhere_join_equal_answers(tmp_path):

@@ -76,7 +76,7 @@ def _download(repository: str, revision: str | None) -> Source:
 
 @contextlib.contextmanager
 def _hub(repository: str) -> Iterator[Any]:
-    import huggingface_hub
+    import huggingface_hub.errors
 
     try:
         yield huggingface_hub

@@ -109,11 +109,11 @@ def _run_passes(
         step = jax.vmap(one_step, (_FIRST_PASS_AXES, 0))
         fields = zip(rollouts, _FIRST_PASS_AXES, strict=True)
         rollouts = Rollout(*(field[0] if axis is None else field for field, axis in fields))
-    elif shape.kind != "full":
+    elif shape.kind != "full" or rows is None:
         own = cache if rows is None else jax.tree.map(lambda slots: slots[rows], cache)
     if sampler.cache != "none" and shape.kind != "window":
         rollouts, own = step(rollouts, own)
-        return rollouts, chunks.store(cache, rows, own), jnp.int32(1)
+        return rollouts, own if rows is None else chunks.store(cache, rows, own), jnp.int32(1)
     to_the_end = shape.kind == "window" and sampler.keeps_step
     running = partial(_is_running, shape)
     rollouts, own, passes = chunks.repeat(step, running, rollouts, own, to_the_end=to_the_end)
@@ -137,7 +137,7 @@ def _step(
     number = jnp.argmax(rollout.filled_at == UNFILLED) // sampler.block
     start = sampler.origin(rollout.prompt_length) + number * sampler.block
     if shape.kind in ("first", "full"):
-        logits, cache = _full_pass(model, sampler, rollout, start, shape.width)
+        logits, cache = _full_pass(model, sampler, rollout, start, shape.width, cache)
     else:
         behind = sampler.block if shape.kind == "commit" else 0
         positions = jnp.maximum(start - behind, 0) + jnp.arange(shape.width)
@@ -149,12 +149,12 @@ def _step(
 
 
 def _full_pass(
-    model: Transformer, sampler: Diffusion, rollout: Rollout, start: Array, width: int
+    model: Transformer, sampler: Diffusion, rollout: Rollout, start: Array, width: int, kept: Cache
 ) -> tuple[Float[Array, "block vocab"], Cache]:
     canvas, length = rollout.canvas[:width], jnp.minimum(sampler.end(rollout.prompt_length), width)
     rows = _predicting_rows(model.config, start + jnp.arange(sampler.block))
     if not sampler.guidance:
-        logits, cache = model.full_pass(canvas, length, rows)
+        logits, cache = model.full_pass(canvas, length, rows, kept)
         return logits, [] if sampler.cache == "none" else cache
     in_prompt = jnp.arange(width) < rollout.prompt_length
     unprompted = jnp.where(in_prompt, jnp.array(model.config.mask_id), canvas)

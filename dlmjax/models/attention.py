@@ -57,12 +57,14 @@ def over_window(
     fresh: KeysValues,
     *,
     kept: KeysValues,
-    positions: Int[Array, "window"],
+    positions: Int[Array, "window"] | None,
     visible: Array,
 ) -> tuple[Heads, KeysValues]:
-    """Attends to fresh keys and values at `positions`, and to the kept ones elsewhere."""
+    """Attends to fresh keys and values at `positions`, or the start, and to kept ones elsewhere."""
 
     def overwrite(old: Array, new: Array) -> Array:
+        if positions is None:
+            return jax.lax.dynamic_update_slice_in_dim(old, new, 0, axis=0)
         return old.at[positions].set(new, mode="drop", unique_indices=True)
 
     return over_sequence(queries, jax.tree.map(overwrite, kept, fresh), visible=visible)

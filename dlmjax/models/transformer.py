@@ -75,12 +75,18 @@ class Transformer(nnx.Module):
         self.norm = RMSNorm(config.width, config.norm_eps)
         self.head = _head(config)
 
-    def full_pass(self, ids: Ids, length: Scalar, rows: Ids | None = None) -> tuple[Array, Cache]:
-        """Computes a whole sequence, padded on the right beyond `length`."""
+    def full_pass(
+        self, ids: Ids, length: Scalar, rows: Ids | None = None, into: Cache | None = None
+    ) -> tuple[Array, Cache]:
+        """Computes a whole sequence, padded on the right, and may write it `into` a cache."""
         positions = jnp.arange(len(ids))
         visible = None if self.config.causal else self._visible(positions, length)
-        attend = Partial(attention.over_sequence, visible=visible)
-        return self._run(ids, positions, [attend] * self.config.layers, rows)
+        attends = [
+            Partial(attention.over_window, kept=kept, positions=None, visible=visible)
+            for kept in into or ()
+        ]
+        plain = [Partial(attention.over_sequence, visible=visible)] * self.config.layers
+        return self._run(ids, positions, attends or plain, rows)
 
     def window_pass(
         self, ids: Ids, positions: Ids, length: Scalar, cache: Cache, rows: Ids | None

@@ -37,10 +37,9 @@ def lay_out(
     width = planning.reading_width(longest, longest, saturating)
     slots = min(batch_size or saturating, prompts * samples)
 
-    read_at_once = width * min(prompts, ceil_div(saturating, width))
-    reading = memory.pass_bytes(config, dtype, read_at_once, predicted=1)
-    reading += 2 * memory.cache_bytes(config, dtype, read_at_once)
     prompt_bytes = memory.cache_bytes(config, dtype, width)
+    reading = memory.pass_bytes(config, dtype, width, predicted=2) + 2 * prompt_bytes
+    reading *= min(prompts, ceil_div(saturating, width))
     slot_bytes = memory.cache_bytes(config, dtype, length) + 12 * config.heads * (width + length)
     slot_bytes += memory.pass_bytes(config, dtype, positions=1, predicted=1)
 

@@ -41,10 +41,14 @@ class Passes:
         self._sampler = sampler
         self._saturating = devices.saturating_positions(engine.config)
         self._prompts = np.unique([len(jobs[0].prompt) for jobs in requests])
-        self.capacity = planning.rung(int(sampler.origin(self._prompts[-1])) + sampler.span)
+        prompts = ceil_div(len(requests), engine.device_count)
+        longest = int(sampler.origin(self._prompts[-1])) + sampler.span
+        # Calls of one prompt each come in series, and can share programs if they share a capacity.
+        self.capacity = planning.rung(longest, 2 if prompts == 1 else 16)
+        # Padding that is small beside a pass's fixed cost is cheaper than another compilation.
+        self._grain = max(self._saturating // 16, self.capacity // (2 * _WIDTHS)) * min(prompts, 2)
         jobs = ceil_div(sum(map(len, requests)), engine.device_count)
         slots = planning.balanced(jobs, self._most_slots(engine, jobs, batch_size))
-        prompts = ceil_div(len(requests), engine.device_count)
         together = max(1, slots // min(prompts, _SLOTS_PER_COPY))
         self.copies = 1 if sampler.cache == "none" else min(together, max(map(len, requests)))
         """How many rollouts of a prompt share their first pass."""
@@ -153,15 +157,15 @@ class Passes:
         )
 
     def _padded(self, kind: PassKind, needs: Any) -> Any:
+        sampler = self._sampler
         if kind == "full":
-            widest, unit, least = self.capacity, 16, self._saturating // 8
-        elif self._sampler.cache == "prefix":
-            widest, unit, least = self._sampler.span, self._sampler.block, self._saturating // 16
+            widest, grain = self.capacity, 16 * ceil_div(self._grain, 16)
+        elif sampler.cache == "prefix":
+            least = max(self._saturating // 16, ceil_div(sampler.span, _WIDTHS))
+            widest, grain = sampler.span, sampler.block * ceil_div(least, sampler.block)
         else:
             return needs
-        # Padding that is small beside a pass's fixed cost is cheaper than another compilation.
-        grain = unit * ceil_div(max(least, ceil_div(widest, _WIDTHS)), unit)
-        return widest - (widest - needs) // grain * grain
+        return np.minimum(widest, ceil_div(needs, grain) * grain)
 
     def _sizes(self, width: int) -> list[int]:
         """Just enough rollouts to keep a device busy, then all if they are likely to be in step."""

@@ -5,7 +5,6 @@ import json
 import math
 import os
 import secrets
-import shutil
 import signal
 import subprocess
 import tempfile
@@ -46,7 +45,7 @@ class Sandbox:
         try:
             failure = self.run(["import numpy"], seconds=60).failure
         except OSError as error:
-            failure = f"{error.filename}: {error.strerror}"
+            failure = str(error)
         if failure:
             raise DlmjaxError(f"the sandbox for generated code cannot start ({failure}). {_REMEDY}")
 
@@ -61,7 +60,6 @@ class Sandbox:
             walled = walls.bubblewrap_command(LIMITS["output_bytes"]) if self.has_walls else []
             process = subprocess.Popen(
                 walled + walls.python_command(),
-                executable=self._bubblewrap(),
                 stdin=job,
                 stdout=output,
                 stderr=output,
@@ -79,10 +77,6 @@ class Sandbox:
             said = [line for line in lines if line not in tokens]
             said = said or (_lines(output) if process.returncode and not finished else [])
             return Outcome(finished, excess or next(iter(said), "it exited early"), spent)
-
-    def _bubblewrap(self) -> str | None:
-        # The child's environment has no PATH.
-        return (shutil.which("bwrap") or "bwrap") if self.has_walls else None
 
     def _confinement(self, seconds: float) -> dict[str, object]:
         """The kernel's limits are for each process, and back up those of `_watch`."""

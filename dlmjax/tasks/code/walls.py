@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import os
 import random
+import shutil
 import sys
 import sysconfig
 from pathlib import Path
@@ -29,7 +30,9 @@ def python_command() -> list[str]:
 
 
 def bubblewrap_command(scratch_bytes: int) -> list[str]:
-    command = ["bwrap", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+    if (program := shutil.which("bwrap")) is None:
+        raise FileNotFoundError("bwrap is not on the PATH")
+    command = [program, "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
     command += [f"--unshare-{kind}" for kind in ("ipc", "pid", "net", "uts", "cgroup-try")]
     if os.geteuid() == 0:
         command += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]

@@ -1,0 +1,196 @@
+"""HumanEval and MBPP: reading programs, grading them, and stitching them."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from dlmjax import DlmjaxError, Model
+from dlmjax.checkpoints import families
+from dlmjax.checkpoints.export import export
+from dlmjax.cli.main import main
+from dlmjax.protocols.stitching import explorer, roles
+from dlmjax.protocols.stitching.experiment import run_stitching
+from dlmjax.protocols.stitching.splitting import code_lines, plan_lines
+from dlmjax.runs.stage import Stage
+from dlmjax.runtime.scoring import mark_lines
+from dlmjax.settings import Grading, Stitch
+from dlmjax.tasks.code.grading import grade_programs
+from dlmjax.tasks.code.programs import program_in
+from dlmjax.tasks.questions import QUESTION_TASKS, DataFiles
+from dlmjax.training import alphabet
+from tests.support import TINY, TINY_EXPERTS, random_model, reference_data, reference_rows
+
+CODE = "def nth(n):\n    return n\n"
+HUMANEVAL = {
+    "task_id": "HumanEval/0",
+    "prompt": 'import math\n\ndef root(x):\n    """The square root."""\n',
+    "entry_point": "root",
+    "test": "def check(candidate):\n    assert candidate(9) == 3\n",
+}
+MBPP = {
+    "task_id": 7,
+    "text": "Double it.",
+    "test_list": ["assert f(1) == 2"],
+    "test": "assert f(2) == 4",
+}
+
+
+def by_task_id(task, name):
+    questions = QUESTION_TASKS[task].questions(DataFiles(reference_data(name)))
+    return {tests.task_id: tests for _, tests in questions}
+
+
+def verdicts(cases):
+    return [each.verdict for each in grade_programs(cases, Grading())]
+
+
+def write_rows(path, *rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return str(path)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        CODE,
+        f"Here it is:\n```python\n{CODE}```\nUse it so:\n```python\nprint(nth(1))\n```",
+        f"{CODE}```\nThat is all.",
+        f"```\n{CODE}",
+        f"Sure: ```python\n{CODE}```<|eot_id|>def other(): pass",
+        f"```sh\npip install x\n```\n```py\n{CODE}```".replace("\n", "\r\n"),
+        f"<answer>\n{CODE}</answer>",
+    ],
+)
+def test_the_program_is_found_whole(answer):
+    assert program_in(answer).strip() == CODE.strip()
+
+
+def test_plans_and_programs_split_into_lines():
+    assert plan_lines("Plan:\n```python\n# 1. Sort.\n\n  #  2. Pick.\n#\nx = 1\n```") == [
+        "1. Sort.",
+        "2. Pick.",
+    ]
+    assert plan_lines("Sort.\nPick.") == ["Sort.", "Pick."]
+    assert code_lines("def f():  \n\n    return 1\n```\nDone.") == ["def f():", "    return 1"]
+    tokenizer = alphabet.build_tokenizer()
+    ids, markers = mark_lines(tokenizer, "q:", ["a", "  b"])
+    assert [tokenizer.decode(ids[: at + 1]) for at in markers] == ["q:a\n", "q:a\n  b\n"]
+
+
+def test_the_command_grades_bodies_and_whole_functions_on_both_sets_of_tests(tmp_path, capsys):
+    plus = HUMANEVAL | {"test": HUMANEVAL["test"] + "    assert candidate(4) == 2\n"}
+    answers = ["    return math.sqrt(x)", "```python\ndef root(x): return 3\n```", "No idea.", " "]
+    rows = [{"id": "HumanEval/0", "generation": answer} for answer in answers]
+    files = {"data": [plus], "base_data": [HUMANEVAL], "generations": rows}
+    flags = [
+        f"--{flag}={write_rows(tmp_path / f'{flag}.jsonl', *each)}" for flag, each in files.items()
+    ]
+    assert main(["grade", "--task=humanevalplus", *flags]) == 0
+    printed = list(map(json.loads, capsys.readouterr().out.splitlines()))
+    assert [(each["verdict"], each["base_verdict"]) for each in printed] == [
+        ("correct", "correct"),
+        ("wrong", "correct"),
+        ("wrong", "wrong"),
+        ("no_answer", "no_answer"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("task", "name", "traps"),
+    [
+        ("humaneval", "humaneval_test", ["HumanEval/32", "HumanEval/38"]),
+        ("humanevalplus", "humanevalplus_test", ["HumanEval/32"]),
+        ("mbpp", "mbpp_test", ["367", "56"]),
+        ("mbpp", "mbpp_other", ["927"]),
+        ("mbppplus", "mbppplus_test", ["737", "787", "794"]),
+    ],
+)
+def test_reference_solutions_pass(task, name, traps):
+    by_id = by_task_id(task, name)
+    sample = [by_id[task_id] for task_id in [*traps, *list(by_id)[::60]]]
+    assert set(verdicts([(tests.reference, tests) for tests in sample])) == {"correct"}
+
+
+def test_the_mended_tests_fail_wrong_programs():
+    root = by_task_id("humanevalplus", "humanevalplus_test")["HumanEval/32"]
+    cases = [(f"def find_zero(xs): return {value}", root) for value in ("0.0", "-1e3")]
+    by_id = by_task_id("mbppplus", "mbppplus_test")
+    for task_id, name in {
+        "737": "check_str",
+        "787": "text_match_three",
+        "794": "text_starta_endb",
+    }.items():
+        plus_alone = replace(by_id[task_id], base=None)
+        cases += [(f"def {name}(text): return {value}", plus_alone) for value in (None, True)]
+    assert set(verdicts(cases)) == {"wrong"}
+
+
+def test_real_programs_get_the_verdicts_of_their_rerun():
+    by_id = by_task_id("mbppplus", "mbppplus_test")
+    rows = reference_rows("data/generations/qwen_coder_mbpp.jsonl.gz")[::10]
+    grades = grade_programs(
+        [(row["generation"], by_id[str(row["gold"])]) for row in rows], Grading()
+    )
+    for row, grade in zip(rows, grades, strict=True):
+        assert (grade.base_verdict == "correct") == row["rerun_correct"]
+        assert (grade.verdict == "correct") == row["rerun_plus_correct"]
+
+
+@pytest.fixture(scope="module")
+def random_models(tmp_path_factory):
+    """An LLaDA 2.0, an AceCodeRM and a Qwen3 that read characters."""
+    home, sizes = (
+        tmp_path_factory.mktemp("models"),
+        {"vocab_size": alphabet.VOCAB_SIZE, "context": 2048},
+    )
+    tokenizer = alphabet.build_tokenizer()
+    tokenizer._settings["mask_token"] = tokenizer.decode([alphabet.MASK_ID])
+    kinds = {
+        "backbone": (families.LLADA2, TINY_EXPERTS),
+        "prm": (families.ACECODE_RM, replace(TINY, **families.ACECODE_RM.traits)),
+        "solver": (families.QWEN3, replace(TINY, qk_norm=True)),
+    }
+    for role, (family, config) in kinds.items():
+        model = random_model(replace(config, **sizes))
+        export(home / role, family, model.config, model.weights, tokenizer)
+    return {role: str(home / role) for role in kinds}
+
+
+@pytest.mark.xdist_group("code")
+@pytest.mark.parametrize(
+    ("task", "row", "methods"),
+    [
+        ("humaneval", HUMANEVAL, "single no_evidence all_cot best_cot above stitch solver_alone"),
+        (
+            "mbppplus",
+            MBPP,
+            "single prm_best oracle no_evidence all_cot best_cot above stitch solver_alone",
+        ),
+    ],
+)
+def test_a_code_task_runs_through_every_stage(
+    task, row, methods, random_models, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(roles, "_PROGRAM_LENGTH", 8)
+    monkeypatch.setattr(roles, "_REASONING_CONTEXT", 200)
+    monkeypatch.setattr(explorer, "_LENGTH", 8)
+    data = write_rows(tmp_path / "data.jsonl", row)
+    settings = Stitch(
+        task=task, data=data, samples=1, block_length=4, cache="none", **random_models
+    )
+    folder, summary = run_stitching(replace(settings, out=f"{tmp_path}/run"))
+    assert [row["method"] for row in summary["rows"]] == methods.split()
+    assert ("base_accuracy" in summary["rows"][0]) == (task == "mbppplus")
+    assert summary["grading_limits"]["sandboxed"]
+    [scored], [stitched] = (Stage(folder / f"{name}.jsonl") for name in ("score", "stitch"))
+    assert len(scored["scores"]) == len(scored["steps"]) == len(stitched["evidence"]) > 0
+    assert stitched["text"].startswith("```python\n")
+
+
+def test_a_missing_sandbox_is_reported_before_any_generation(random_models, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delattr(Model, "from_checkpoint")
+    data = write_rows(tmp_path / "data.jsonl", MBPP)
+    with pytest.raises(DlmjaxError, match="bubblewrap"):
+        run_stitching(Stitch(task="mbpp", data=data, out=f"{tmp_path}/run", **random_models))

@@ -1,0 +1,139 @@
+"""The walls and limits around generated code, against files and a listener made here."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import uuid
+
+import psutil
+import pytest
+
+from dlmjax import DlmjaxError
+from dlmjax.machine import core_count
+from dlmjax.settings import Grading
+from dlmjax.tasks.code import problems
+from dlmjax.tasks.code.grading import grade_programs
+from dlmjax.tasks.code.sandbox import Sandbox
+from tests.support import ROOT
+
+RIGHT = "def f(): return 1\n"
+TESTS = problems.Tests("t", "", RIGHT, "assert f() == 1")
+
+
+def grade(program, **settings):
+    [found] = grade_programs([(program, TESTS)], Grading(**settings))
+    return found
+
+
+def failure(program, has_walls=True):
+    return Sandbox(has_walls).run([program], seconds=10).failure
+
+
+@pytest.mark.parametrize(
+    "cheat",
+    [
+        "import sys; sys.exit(0)",
+        "import os; os._exit(0)",
+        "import os, sys\nprint('correct', flush=True)\nfor fd in range(3, 99):\n"
+        "    try: os.write(fd, b'0' * 32 + b'\\n' * 9)\n    except OSError: pass\nos._exit(0)",
+        "def f(): raise SystemExit(0)",
+        "import builtins; builtins.exec = builtins.compile = lambda *_: None\ndef f(): return 2",
+    ],
+)
+def test_only_tests_that_run_to_their_end_pass(cheat):
+    assert grade(RIGHT + cheat).verdict == "wrong"
+
+
+def test_files_environment_and_network_are_out_of_reach(tmp_path, monkeypatch):
+    (secret := tmp_path / "secret").write_text("mine")
+    monkeypatch.setenv("DLMJAX_TEST_SECRET", "mine")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        reaches = [
+            f"open({str(secret)!r}).read()",
+            f"open({str(ROOT / 'README.md')!r}).read()",
+            f"import socket; socket.create_connection({listener.getsockname()}, 2)",
+            f"import os; os.kill({os.getpid()}, 0)",
+        ]
+        assert all(map(failure, reaches))
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+        assert not any(failure(program, has_walls=False) for program in reaches)
+    assert failure("import os; assert 'DLMJAX_TEST_SECRET' not in os.environ") is None
+    failure(f"import os; os.makedirs({str(tmp_path)!r}); open({str(secret)!r}, 'w').write('no')")
+    assert secret.read_text() == "mine"
+
+
+def test_the_scratch_folder_is_private_and_small():
+    assert failure("import os; assert not os.listdir(); open('note', 'w').write('x')") is None
+    assert "FileNotFound" in failure("open('note')")
+    assert "Read-only" in failure("open('/note', 'w')")
+    assert "No space" in failure("for n in range(99): open(str(n), 'wb').write(bytes(2**20))")
+
+
+def test_ordinary_programs_work():
+    program = """
+import dataclasses, math, multiprocessing, numpy, threading
+@dataclasses.dataclass
+class Point: x: "int"
+with multiprocessing.Pool(2) as pool: assert pool.map(math.sqrt, [4]) == [2]
+if __name__ == "__main__": input()
+print("\\u00e9" * 1000)
+"""
+    assert grade(RIGHT + program).verdict == "correct"
+
+
+@pytest.mark.parametrize(
+    ("runaway", "verdict", "reason"),
+    [
+        ("while True: pass", "timeout", "time"),
+        ("import time; time.sleep(999)", "timeout", "time"),
+        ("hoard = [bytearray(2**33)]", "wrong", "MemoryError"),
+        ("while True: print('x' * 99999)", "wrong", "too large"),
+        (
+            "while True:\n    try: os.fork() or os.setsid()\n    except OSError: pass",
+            "wrong",
+            "processes",
+        ),
+        ("os.fork() or [os.setsid(), __import__('time').sleep(999)]", "correct", None),
+    ],
+)
+def test_a_runaway_gets_a_verdict_and_leaves_nothing(runaway, verdict, reason):
+    name = uuid.uuid4().hex[:12]
+    naming = f"import ctypes, os; ctypes.CDLL(None).prctl(15, b'{name}')\n"
+    found = grade(RIGHT + naming + runaway, time_limit=1 if verdict == "timeout" else 20)
+    assert found.verdict == verdict
+    assert reason is None or reason in found.failure
+    left = [each for each in psutil.process_iter(["name"]) if each.info["name"] == name]
+    psutil.wait_procs(left, timeout=5)
+    for each in left:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            assert each.status() == psutil.STATUS_ZOMBIE
+
+
+def test_waiting_for_a_core_does_not_count_against_the_limit():
+    work = RIGHT + "import time\nwhile time.process_time() < 0.6: pass"
+    command = [sys.executable, "-S", "-c", "while True: pass"]
+    hogs = [subprocess.Popen(command, start_new_session=True) for _ in range(3 * core_count())]
+    try:
+        assert grade(work, time_limit=1).verdict == "correct"
+    finally:
+        for hog in hogs:
+            hog.kill()
+            hog.wait()
+
+
+def test_a_slow_reference_solution_raises_the_limit():
+    slow = RIGHT + "import time; time.sleep(0.8)"
+    tests = problems.Tests("t", "", slow, TESTS.base)
+    grades = grade_programs([(slow, tests), (slow, TESTS)], Grading(time_limit=0.3))
+    assert [each.verdict for each in grades] == ["correct", "timeout"]
+
+
+def test_without_bubblewrap_code_runs_only_when_asked(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(DlmjaxError, match=r"apt-get install bubblewrap.*--unsafe_no_sandbox"):
+        grade(RIGHT)
+    assert grade(RIGHT, unsafe_no_sandbox=True).verdict == "correct"
