@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 # Bounds how long Ctrl-C, a progress line or a finished record can wait.
-MAX_PASSES = 64
+_MAX_PASSES = 64
 # Idle slots waste this share of a pass at most; handing back sooner would cost more round trips.
 _WAITING_SHARE = 1 / 8
 
@@ -50,17 +50,15 @@ def repeat(
     is_running: Callable[[State], Bool[Array, "slots"]],
     state: State,
     cache: Carried,
-    *,
-    to_the_end: bool = False,
 ) -> tuple[State, Carried, Int[Array, ""]]:
-    """Steps until enough slots wait for the host, or all do, and counts the passes."""
+    """Steps until enough slots wait for the host, and counts the passes."""
     started = is_running(state)
 
     def goes_on(carry: tuple[State, Carried, Array]) -> Array:
         state, _, passes = carry
         running = is_running(state)
-        waiting = started & (~running | state.needs_check) & (not to_the_end)
-        return (passes < MAX_PASSES) & running.any() & (waiting.mean() < _WAITING_SHARE)
+        waiting = started & (~running | state.needs_check)
+        return (passes < _MAX_PASSES) & running.any() & (waiting.mean() < _WAITING_SHARE)
 
     def advance(carry: tuple[State, Carried, Array]) -> tuple[State, Carried, Array]:
         state, cache, passes = carry

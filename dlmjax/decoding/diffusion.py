@@ -114,9 +114,11 @@ def _run_passes(
     if sampler.cache != "none" and shape.kind != "window":
         rollouts, own = step(rollouts, own)
         return rollouts, own if rows is None else chunks.store(cache, rows, own), jnp.int32(1)
-    to_the_end = shape.kind == "window" and sampler.keeps_step
-    running = partial(_is_running, shape)
-    rollouts, own, passes = chunks.repeat(step, running, rollouts, own, to_the_end=to_the_end)
+    if shape.kind == "window" and sampler.passes_per_block:
+        passes = jnp.int32(count := sampler.passes_per_block - 1)
+        rollouts, own = jax.lax.fori_loop(0, count, lambda _, held: step(*held), (rollouts, own))
+    else:
+        rollouts, own, passes = chunks.repeat(step, partial(_is_running, shape), rollouts, own)
     # Each window pass overwrites all that the last one wrote, so a copy need not be stored back.
     return rollouts, own if rows is None else cache, passes
 

@@ -14,6 +14,8 @@ Logits = Float[Array, "vocab"]
 Token = Int[Array, ""]
 
 _TOP_K_RUN = 128
+_MOST_CANDIDATES = 12
+_ALL_MISS = 2e-10
 
 
 @dataclass(frozen=True)
@@ -53,24 +55,27 @@ class Draw:
         best = jnp.max(scaled, where=allowed, initial=-jnp.inf)
         floor = self._top_k_floor(scaled)
         eligible = allowed & (scaled >= jnp.minimum(floor, best))
-        noisy = jnp.where(eligible, scaled + gumbel(key, scaled.shape), -jnp.inf)
-        if self.top_p == 1:
-            return jnp.argmax(noisy)
         masses = self._top_p_masses(scaled, scaled >= floor)
+        count = self._candidates()
+        if count > _MOST_CANDIDATES:
+            eligible &= _nucleus(scaled, masses, self.top_p) | (scaled >= best)
+        noisy = jnp.where(eligible, scaled + gumbel(key, scaled.shape), -jnp.inf)
+        if not 1 < count <= _MOST_CANDIDATES:
+            return jnp.argmax(noisy)
 
-        # A token outside the nucleus rules out all less likely ones, so a few redraws with the
-        # same noise find the nucleus's winner exactly, without sorting the vocabulary.
-        def draw_above(level: Array) -> tuple[Token, Array]:
-            token = jnp.argmax(jnp.where(scaled > level, noisy, -jnp.inf))
-            likelier = jnp.sum(masses, where=scaled > scaled[token])
-            return token, (likelier > self.top_p) & (scaled[token] < best)
-
-        token, _ = jax.lax.while_loop(
-            lambda drawn: drawn[1],
-            lambda drawn: draw_above(scaled[drawn[0]]),
-            draw_above(jnp.array(-jnp.inf)),
+        # The nucleus's winner is the first of the leaders that lies in it. This needs no sort
+        # of the vocabulary, and no loop that the host would have to watch.
+        scores, leaders = _top_k(noisy, min(count, len(noisy)))
+        levels = scaled[leaders]
+        likelier = jnp.stack([jnp.sum(masses, where=scaled > level) for level in levels])
+        is_kept = (scores > -jnp.inf) & ((likelier <= self.top_p) | (levels >= best))
+        return jnp.where(
+            is_kept.any(), leaders[is_kept.argmax()], jnp.argmax(allowed & (scaled >= best))
         )
-        return token
+
+    def _candidates(self) -> int:
+        """A leader misses the nucleus with a chance of 1 - top_p, so all hardly ever do."""
+        return 1 if self.top_p == 1 else math.ceil(math.log(_ALL_MISS) / math.log1p(-self.top_p))
 
     def _scaled(self, logits: Logits) -> Logits:
         return (logits - logits.max()) / (self.temperature or 1.0)
@@ -78,12 +83,7 @@ class Draw:
     def _top_k_floor(self, scaled: Logits) -> Array:
         if self.top_k is None or self.top_k >= len(scaled):
             return jnp.array(-jnp.inf)
-        if len(scaled) > self.top_k * _TOP_K_RUN:
-            # The k largest values lie in the k runs with the largest maxima.
-            padded = jnp.pad(scaled, (0, -len(scaled) % _TOP_K_RUN), constant_values=-jnp.inf)
-            runs = padded.reshape(-1, _TOP_K_RUN)
-            scaled = runs[jax.lax.top_k(runs.max(axis=1), self.top_k)[1]].ravel()
-        return jax.lax.top_k(scaled, self.top_k)[0].min()
+        return _top_k(scaled, self.top_k)[0].min()
 
     def _top_p_masses(self, scaled: Logits, in_top_k: Bool[Array, "vocab"]) -> Logits:
         is_narrowed = self.top_k is not None and self.top_k_first
@@ -97,6 +97,19 @@ def gumbel(key: Array, shape: tuple[int, ...]) -> Array:
     """
     uniform = (jax.random.bits(key, shape, jnp.uint32).astype(jnp.float32) + 0.5) * 2.0**-32
     return -jnp.log(-jnp.log1p(-jnp.minimum(uniform, 1 - 2.0**-24)))
+
+
+def _top_k(values: Logits, count: int) -> tuple[Array, Array]:
+    """The largest values, falling, and their places."""
+    if len(values) <= count * _TOP_K_RUN:
+        top, places = jax.lax.top_k(values, count)
+        return top, places
+    # They lie in the runs with the largest maxima.
+    padded = jnp.pad(values, (0, -len(values) % _TOP_K_RUN), constant_values=-jnp.inf)
+    runs = padded.reshape(-1, _TOP_K_RUN)
+    _, leading = jax.lax.top_k(runs.max(axis=1), count)
+    top, places = jax.lax.top_k(runs[leading].ravel(), count)
+    return top, leading[places // _TOP_K_RUN] * _TOP_K_RUN + places % _TOP_K_RUN
 
 
 def _nucleus(scaled: Logits, masses: Logits, top_p: float) -> Bool[Array, "vocab"]:

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, get_args
 
-from dlmjax.decoding.chunks import MAX_PASSES
 from dlmjax.decoding.confidences import Confidence, ModelProbability
 from dlmjax.decoding.draws import Draw
-from dlmjax.decoding.fill_rules import FillRule, LeftmostThen, Schedule, Threshold
+from dlmjax.decoding.fill_rules import FillRule, LeftmostThen, Quota, Threshold
 from dlmjax.errors import require, require_choice, require_count, require_type
 from dlmjax.models.config import ModelConfig
 
@@ -122,9 +121,9 @@ class Diffusion:
         return (-(-self.length // self.block) + 1) * self.block if self.aligned else self.length
 
     @property
-    def keeps_step(self) -> bool:
-        """Whether one chunk finishes a block, which lets the host plan the pass after it."""
-        return isinstance(self.fill, Schedule) and self.fill.steps <= MAX_PASSES
+    def passes_per_block(self) -> int | None:
+        """If it is known, the host can plan ahead, and need not watch the loop."""
+        return min(self.fill.steps, self.block) if type(self.fill) is Quota else None
 
     def origin(self, prompt_length: Any) -> Any:
         """Where the first block starts."""

@@ -53,7 +53,8 @@ class Passes:
         self.copies = 1 if sampler.cache == "none" else min(together, max(map(len, requests)))
         """How many rollouts of a prompt share their first pass."""
         self.slots = slots - slots % self.copies
-        self._may_take_all = sampler.keeps_step or prompts == 1
+        self._keeps_step = sampler.passes_per_block is not None
+        self._may_take_all = self._keeps_step or prompts == 1
 
     def first(self, state: Rollout, rows: Sequence[list[int]]) -> Choice:
         prompt = max(state.prompt_length[device, own[0]] for device, own in enumerate(rows) if own)
@@ -78,15 +79,13 @@ class Passes:
     def may_run_in_place(self, shape: Pass) -> bool:
         """Slots that are not in step would seldom be ready for a full pass together."""
         if shape.kind == "full" and self._sampler.cache != "none":
-            return self._sampler.keeps_step
+            return self._keeps_step
         return shape.kind != "first"
 
     def kin(self, choice: Choice) -> Iterator[tuple[Pass, int]]:
         """The passes, with their sizes, that a run which needs this one is likely to need."""
         sampler = self._sampler
-        takes_all = (
-            sampler.keeps_step if choice.shape.kind == "first" else choice.size == self.slots
-        )
+        takes_all = self._keeps_step if choice.shape.kind == "first" else choice.size == self.slots
         full = self._full_width(self._prompts)
         widths: Needs = {"full": full}
         if sampler.cache != "none":
@@ -129,7 +128,7 @@ class Passes:
         block, is_unknown = unfilled.any(axis=-1).argmax(axis=-1), np.zeros_like(live)
         if running and running.kind != "window":
             is_open = is_open | in_flight  # If that pass finishes the block, the slot sits out.
-        elif sampler.keeps_step:
+        elif self._keeps_step:
             finishing = in_flight & is_open
             live = live & ~(finishing & (unfilled.any(axis=-1).sum(axis=-1) == 1))
             block, is_open = block + finishing, is_open & ~finishing

@@ -57,8 +57,8 @@ class DiffusionSlots(Slots):
         self._last: Any = engine.programs.deal(
             pack((self.state, np.zeros(len(self.jobs), np.int32)))
         )
-        # A call holds its thread while its loop runs.
-        self._sender = ThreadPoolExecutor(1)
+        # A call with a loop holds its thread, and this one may be busy when a chunk ends.
+        self._sender, self._timer = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._in_flight: deque[_Flight] = deque()
 
     def refill(self) -> None:
@@ -70,7 +70,7 @@ class DiffusionSlots(Slots):
                 self._unstarted[device].append(rows)
 
     def run(self) -> Iterator[tuple[Job, Generation]]:
-        with self._sender:
+        with self._sender, self._timer:
             yield from super().run()
 
     def advance(self) -> None:
@@ -138,12 +138,14 @@ class DiffusionSlots(Slots):
                 rows = None if in_place else padded_rows([()] * self.engine.device_count, size, 0)
                 yield self._call(shape, pack(order._replace(rows=rows)))
 
-        def run() -> tuple[Result, float]:
+        def start() -> tuple[Result, float]:
             call = self._call(choice.shape, parcel)
-            (self._last, self._cache), seconds = self.engine.programs.run(call, kin)
-            return self._last, seconds
+            (self._last, self._cache), started = self.engine.programs.start(call, kin)
+            return self._last, started
 
-        self._in_flight.append(_Flight(choice, order.is_served, self._sender.submit(run)))
+        starting = self._sender.submit(start)
+        outcome = self._timer.submit(lambda: self.engine.programs.finish(*starting.result()))
+        self._in_flight.append(_Flight(choice, order.is_served, outcome))
 
     def _receive(self) -> None:
         choice, served, outcome = self._in_flight.popleft()

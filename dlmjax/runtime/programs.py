@@ -55,6 +55,9 @@ class Call(NamedTuple):
         return self.program, *self.static.items(), structure, *(leaf.shape for leaf in leaves)
 
 
+Kin = Callable[[], Iterable[Call]]
+
+
 class _Compiled(NamedTuple):
     executable: jax.stages.Compiled
     working_bytes: int
@@ -66,7 +69,7 @@ class Programs:
     def __init__(self, dtype: str, on: Sequence[jax.Device]) -> None:
         _enable_persistent_cache()
         self.devices = tuple(on)
-        self.compile_seconds = self.run_seconds = 0.0
+        self.compile_seconds = self.run_seconds = self._idle_since = 0.0
         self.peak_bytes = 0
         """The most that a call has needed beside the shared arrays, by the compiler's account."""
         # A GPU would otherwise round float32 operands to 10 bits.
@@ -78,8 +81,12 @@ class Programs:
         """How many have run. A program's first run is slow, even if it was compiled earlier."""
         return len(self._used)
 
-    def run(self, call: Call, kin: Callable[[], Iterable[Call]] = tuple) -> tuple[Any, float]:
-        """The result, and the seconds that the devices took.
+    def run(self, call: Call, kin: Kin = tuple) -> tuple[Any, float]:
+        """The result, and the seconds that the devices took."""
+        return self.finish(*self.start(call, kin))
+
+    def start(self, call: Call, kin: Kin = tuple) -> tuple[Any, float]:
+        """The result, which the devices may still be working on, and when they were given it.
 
         If the call must be compiled for an accelerator, its `kin` are compiled beside it, since
         each takes seconds and one core.
@@ -92,10 +99,15 @@ class Programs:
             self._used.add(key)
             self.peak_bytes = max(self.peak_bytes, working_bytes)
             started = time.perf_counter()
-            result = executable(*call.arrays)
+            return executable(*call.arrays), started
+
+    def finish(self, result: Any, started: float) -> tuple[Any, float]:
+        """Waits for results in the order of their starts. Time in the queue does not count."""
+        with _out_of_memory_as_error():
             jax.tree.leaves(result)[0].block_until_ready()  # All outputs are ready together.
-            self.run_seconds += (seconds := time.perf_counter() - started)
-            return result, seconds
+        began, self._idle_since = max(started, self._idle_since), time.perf_counter()
+        self.run_seconds += self._idle_since - began
+        return result, self._idle_since - began
 
     def deal(self, arrays: Any) -> Any:
         """Sends each device its row."""
