@@ -13,6 +13,11 @@ from dlmjax.errors import DlmjaxError, require
 Json = dict[str, Any]
 
 
+def user_path(name: str | os.PathLike[str]) -> Path:
+    """A `~` that names nobody stays as it is, as in a shell."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
+
+
 def read_json(path: Path) -> Json:
     try:
         content = json.loads(path.read_bytes())

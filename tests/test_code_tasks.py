@@ -1,6 +1,7 @@
 """HumanEval and MBPP: reading programs, grading them, and stitching them."""
 
 import json
+import textwrap
 from dataclasses import replace
 
 import pytest
@@ -16,7 +17,8 @@ from dlmjax.runs.stage import Stage
 from dlmjax.runtime.scoring import mark_lines
 from dlmjax.settings import Grading, Stitch
 from dlmjax.tasks.code.grading import grade_programs
-from dlmjax.tasks.code.programs import program_in
+from dlmjax.tasks.code.programs import has_closed_block, program_in
+from dlmjax.tasks.data_files import list_cell
 from dlmjax.tasks.questions import QUESTION_TASKS, DataFiles
 from dlmjax.training import alphabet
 from tests.support import TINY, TINY_EXPERTS, random_model, reference_data, reference_rows
@@ -59,11 +61,29 @@ def write_rows(path, *rows):
         f"```\n{CODE}",
         f"Sure: ```python\n{CODE}```<|eot_id|>def other(): pass",
         f"```sh\npip install x\n```\n```py\n{CODE}```".replace("\n", "\r\n"),
-        f"<answer>\n{CODE}</answer>",
+        f"<answer>{CODE}</answer><|role_end|>",
+        f"<think>\ndef nth(): pass\n</think>\n~~~python\n{CODE}~~~",
+        "1. Write it:\n" + textwrap.indent(f"```python\n{CODE}```", "    "),
+        f"Here is the function:\n\n{CODE}\nThis returns its argument.",
     ],
 )
 def test_the_program_is_found_whole(answer):
     assert program_in(answer).strip() == CODE.strip()
+
+
+def test_a_program_may_come_in_several_blocks_or_define_nothing():
+    assert program_in(f"```\nimport re\n```\nThen:\n```\n{CODE}```") == f"import re\n\n{CODE}"
+    assert program_in(f"    return 1\n```\nLike:\n```\n{CODE}```") == "    return 1\n"
+    assert program_in("f = abs\n```\nThis is all.") == "f = abs\n"
+    assert has_closed_block(f"{CODE}```\nIt works by")
+    assert not has_closed_block(f"```python\n{CODE}")
+
+
+@pytest.mark.parametrize(
+    "cell", ['["a\\"b", "c, d"]', """['a"b', 'c, d']""", """['a"b'\n 'c, d']"""]
+)
+def test_a_list_in_a_csv_cell_keeps_its_items_apart(cell):
+    assert list_cell({"tests": cell}, "tests") == ['a"b', "c, d"]
 
 
 def test_plans_and_programs_split_into_lines():
@@ -71,7 +91,7 @@ def test_plans_and_programs_split_into_lines():
         "1. Sort.",
         "2. Pick.",
     ]
-    assert plan_lines("Sort.\nPick.") == ["Sort.", "Pick."]
+    assert plan_lines("### Plan\nSort.\nPick.") == ["Sort.", "Pick."]
     assert code_lines("def f():  \n\n    return 1\n```\nDone.") == ["def f():", "    return 1"]
     tokenizer = alphabet.build_tokenizer()
     ids, markers = mark_lines(tokenizer, "q:", ["a", "  b"])

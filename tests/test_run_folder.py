@@ -14,14 +14,14 @@ from dlmjax.settings import Shard
 
 def test_a_torn_last_line_is_dropped_before_appending(tmp_path):
     path = tmp_path / "stage.jsonl"
-    path.write_text('{"a": 1}\n{"a": 2')
+    path.write_text('{"problem": 1}\n{"problem": 2')
     stage = Stage(path)
-    stage.append([{"a": "line\nbreak\u2028"}])
-    assert list(stage) == [{"a": 1}, {"a": "line\nbreak\u2028"}]
+    stage.append([{"problem": 2, "text": "line\nbreak\u2028"}])
+    assert list(stage) == [{"problem": 1}, {"problem": 2, "text": "line\nbreak\u2028"}]
 
 
 def test_a_damaged_line_is_named(tmp_path):
-    (tmp_path / "stage.jsonl").write_text('{"a": 1}\nnoise\n{"a": 3}\n')
+    (tmp_path / "stage.jsonl").write_text('{"problem": 1}\n{}\n{"problem": 3}\n')
     with pytest.raises(DlmjaxError, match="line 2 is damaged"):
         list(Stage(tmp_path / "stage.jsonl"))
 
@@ -75,15 +75,15 @@ def test_shards_share_a_folder_but_not_their_problems(tmp_path):
 
 def test_a_full_disk_is_named_and_loses_only_the_record_in_hand(tmp_path):
     stage, limits = Stage(tmp_path / "stage.jsonl"), resource.getrlimit(resource.RLIMIT_FSIZE)
-    stage.append([{"a": 1}])
-    resource.setrlimit(resource.RLIMIT_FSIZE, (14, limits[1]))
+    stage.append([{"problem": 1}])
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20, limits[1]))
     try:
         with pytest.raises(DlmjaxError, match=r"cannot write .*stage\.jsonl"):
-            stage.append([{"a": 2}])
+            stage.append([{"problem": 2}])
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    stage.append([{"a": 3}])
-    assert list(stage) == [{"a": 1}, {"a": 3}]
+    stage.append([{"problem": 3}])
+    assert list(stage) == [{"problem": 1}, {"problem": 3}]
 
 
 def test_records_from_two_kinds_of_device_are_noted(tmp_path):
@@ -91,3 +91,18 @@ def test_records_from_two_kinds_of_device_are_noted(tmp_path):
         assert not list(device_notes(run))
     with open_run(tmp_path, {}, {"device": "H100"}) as run:
         assert "A100 and H100" in next(device_notes(run))
+
+
+def test_replacing_a_shards_records_keeps_the_others_and_a_changed_run_has_no_summary(tmp_path):
+    with open_run(tmp_path, {}, {"settings": 1}) as run:
+        run.replace("grades", [{"problem": number} for number in range(3)])
+        (tmp_path / "summary.json").write_text("{}")
+    with open_run(tmp_path, {}, {"settings": 2}, Shard(1, 2)) as run:
+        run.replace("grades", [{"problem": 1, "new": True}])
+        with run.whole() as whole:
+            assert list(whole.stage("grades")) == [
+                {"problem": 0},
+                {"problem": 2},
+                {"problem": 1, "new": True},
+            ]
+    assert not (tmp_path / "summary.json").exists()

@@ -114,7 +114,13 @@ def test_a_runaway_gets_a_verdict_and_leaves_nothing(runaway, verdict, reason):
 
 
 def test_waiting_for_a_core_does_not_count_against_the_limit():
-    work = RIGHT + "import time\nwhile time.process_time() < 0.6: pass"
+    work = (
+        RIGHT
+        + """import threading, time
+def work():
+    while time.process_time() < 0.6: pass
+(thread := threading.Thread(target=work)).start(), thread.join()"""
+    )
     command = [sys.executable, "-S", "-c", "while True: pass"]
     hogs = [subprocess.Popen(command, start_new_session=True) for _ in range(3 * core_count())]
     try:

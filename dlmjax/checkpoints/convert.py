@@ -2,21 +2,20 @@
 
 import os
 import shutil
-from pathlib import Path
 
 import dlmjax
 from dlmjax.checkpoints.checkpoint import FORMAT, RECEIPT_FILE, open_checkpoint, parts_of
 from dlmjax.checkpoints.hub_weights import HubWeights
 from dlmjax.checkpoints.orbax_weights import OrbaxWeights
 from dlmjax.errors import DlmjaxError
-from dlmjax.files import Json, require_vacant, staged, write_json
+from dlmjax.files import Json, require_vacant, staged, user_path, write_json
 from dlmjax.models.weights import parameter_count
 from dlmjax.progress import track
 
 
 def convert(source: str | os.PathLike[str], out: str | os.PathLike[str]) -> Json:
     """Writes `out` whole or not at all, and returns its receipt. Values keep their precision."""
-    out = Path(out).expanduser()
+    out = user_path(out)
     require_vacant(out)
     checkpoint = open_checkpoint(source)
     if not isinstance(checkpoint.store, HubWeights):

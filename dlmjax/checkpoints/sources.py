@@ -11,7 +11,7 @@ from dlmjax.checkpoints.hub_config import parse_config
 from dlmjax.checkpoints.hub_weights import INDEX_FILE, has_all_files
 from dlmjax.checkpoints.tokenizer import TOKENIZER_FILES
 from dlmjax.errors import DlmjaxError, one_line, require
-from dlmjax.files import read_json
+from dlmjax.files import read_json, user_path
 
 BUNDLED = Path(__file__).parent.parent / "bundled"
 
@@ -51,7 +51,7 @@ def locate(source: str | os.PathLike[str]) -> Source:
     bundled = sorted(path.name for path in BUNDLED.iterdir() if path.is_dir())
     if name in bundled:
         return Source(BUNDLED / name, None)
-    folder = Path(name).expanduser()
+    folder = user_path(name)
     if name and folder.is_dir():
         is_snapshot = folder.resolve().parent.name == "snapshots"
         return Source(folder, folder.resolve().name if is_snapshot else None)

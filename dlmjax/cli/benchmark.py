@@ -1,10 +1,9 @@
 """Times decoding on random weights at the published models' shapes."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from dlmjax.errors import require_choice, require_count
-from dlmjax.files import Json, write_json
+from dlmjax.files import Json, user_path, write_json
 from dlmjax.progress import track
 from dlmjax.settings import setting
 
@@ -57,5 +56,5 @@ def run(options: Options) -> None:
             | {"peer_seconds": timed.get(row["workload"], quoted), "peer_is_quoted": bool(quoted)}
         )
         if options.json:
-            write_json(Path(options.json).expanduser(), results)
+            write_json(user_path(options.json), results)
     show(render(results))

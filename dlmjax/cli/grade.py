@@ -3,10 +3,9 @@
 import json
 from collections import Counter
 from dataclasses import MISSING, dataclass
-from pathlib import Path
 
 from dlmjax.errors import require_choice
-from dlmjax.files import Json
+from dlmjax.files import Json, user_path
 from dlmjax.progress import say
 from dlmjax.settings import BASE_DATA_HELP, QUESTION_TASK_HELP, Grading, setting
 
@@ -29,7 +28,7 @@ def run(options: Options) -> None:
     require_choice("task", options.task, QUESTION_TASKS)
     options.check_grading()
     task, files = QUESTION_TASKS[options.task], DataFiles(options.data, options.base_data)
-    solutions = read_solutions(Path(options.generations).expanduser(), task, files)
+    solutions = read_solutions(user_path(options.generations), task, files)
     grades = grade_answers(task, [(each.text, each.gold) for each in solutions], options)
     for solution, grade in zip(solutions, grades, strict=True):
         print(json.dumps(solution.labels | grade, default=str))

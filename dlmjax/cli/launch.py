@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from dlmjax.cli import slurm
 from dlmjax.protocols import setup
-from dlmjax.runs.folder import require_run_or_vacant
+from dlmjax.runs.folder import require_usable
 from dlmjax.runtime import devices, memory
 
 
@@ -26,16 +27,26 @@ def launch(
         dtype = options.dtype or ("bfloat16" if options.gpus else "float32")
         options = replace(options, models=models, dtype=dtype)
     if options.dry_run:
-        _print_plan(make_plan(options))
+        plan = make_plan(options)
+        _print_plan(plan)
+        if not any(each.source.repository for each in plan.checkpoints.values()):
+            print(f"Run folder: {_checked_folder(plan)}")
     elif options.slurm:
         slurm.require_cluster()
-        plan = make_plan(options)
-        plan.identity()  # Fetches the weights here, since a cluster's nodes often have no network.
-        require_run_or_vacant(folder := setup.folder_of(plan).resolve())
+        # This fetches the weights here too, since a cluster's nodes often have no network.
+        folder = _checked_folder(make_plan(options)).resolve()
         jobs = slurm.submit(run_here, replace(options, out=str(folder)))
         print(f"Submitted jobs {', '.join(job.job_id for job in jobs)}.\nRun folder: {folder}")
     else:
         run_here(options)
+
+
+def _checked_folder(plan: setup.Plan) -> Path:
+    folder, identity = setup.folder_of(plan), plan.identity()
+    if plan.settings.slurm:
+        identity.pop("device", None)
+    require_usable(folder, identity)
+    return folder
 
 
 def _print_plan(plan: setup.Plan) -> None:

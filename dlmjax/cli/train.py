@@ -1,9 +1,9 @@
 """Trains one of the small models."""
 
 from dataclasses import MISSING, dataclass, replace
-from pathlib import Path
 
 from dlmjax.errors import require, require_choice, require_count
+from dlmjax.files import user_path
 from dlmjax.settings import setting
 
 
@@ -34,7 +34,7 @@ def run(options: Options) -> None:
     steps = recipe.steps if options.steps is None else options.steps
     require_count("steps", steps)
     recipe = replace(recipe, steps=steps, start_from=options.start_from)
-    accuracies = train(recipe, Path(options.out).expanduser(), options.seed)
+    accuracies = train(recipe, user_path(options.out), options.seed)
     scores = ", ".join(f"{task} {accuracy:.1%}" for task, accuracy in accuracies.items())
     measure = "Step AUC" if recipe.config.scores_steps else "Greedy accuracy"
     print(f"Wrote {options.out}. {measure} on the validation problems: {scores}.")

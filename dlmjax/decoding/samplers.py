@@ -14,6 +14,9 @@ from dlmjax.models.config import ModelConfig
 CacheKind = Literal["none", "prefix", "dual", "blocks"]
 EndCheck = Literal["pass", "end_token", "block"]
 
+# Passes that the host does not watch go on after a text has ended.
+_MOST_UNWATCHED = 8
+
 
 class Closer(Protocol):
     """A frozen dataclass that finds an ending which no fixed string describes."""
@@ -122,8 +125,9 @@ class Diffusion:
 
     @property
     def passes_per_block(self) -> int | None:
-        """If it is known, the host can plan ahead, and need not watch the loop."""
-        return min(self.fill.steps, self.block) if type(self.fill) is Quota else None
+        """If it is known and few, the host can plan ahead, and need not watch the loop."""
+        passes = min(self.fill.steps, self.block) if type(self.fill) is Quota else None
+        return passes if passes and passes <= _MOST_UNWATCHED else None
 
     def origin(self, prompt_length: Any) -> Any:
         """Where the first block starts."""

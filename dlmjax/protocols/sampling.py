@@ -6,7 +6,7 @@ from itertools import product
 
 from dlmjax.decoding.samplers import Diffusion, Sampler
 from dlmjax.files import Json
-from dlmjax.progress import track
+from dlmjax.progress import track_batches
 from dlmjax.runs.folder import Run
 from dlmjax.runtime.model import Model, Prompt, Request
 from dlmjax.runtime.slots import Generation
@@ -43,12 +43,11 @@ def generate(
     if not wanted:
         return
     requests = [Request(prompts[problem], draws) for problem, draws in wanted]
-    finished = model().stream(requests, sampler, batch_size=batch_size)
-    for index, generations in track(finished, name, len(requests)):
-        problem, draws = wanted[index]
+    chunks = model().stream_samples(requests, sampler, batch_size=batch_size)
+    for finished in track_batches(chunks, name, sum(len(draws) for _, draws in wanted)):
         stage.append(
-            label(problem, *draw) | record_of(generation, sampler)
-            for draw, generation in zip(draws, generations, strict=True)
+            label(wanted[index][0], *wanted[index][1][number]) | record_of(generation, sampler)
+            for index, number, generation in finished
         )
 
 
@@ -78,14 +77,11 @@ def missing(
     return [(problem, draws) for problem, draws in lacking.items() if draws]
 
 
-def is_complete(
-    run: Run, problems: int, graded: Mapping[str, Draws], ungraded: Mapping[str, Draws]
-) -> bool:
+def are_recorded(run: Run, problems: int, stages: Mapping[str, Draws]) -> bool:
     """Whether every problem has these draws in these stages, whichever shard made them."""
-    grades: dict[str, Counter[tuple[int, int]]] = defaultdict(Counter)
-    for grade in run.stage("grades"):
-        grades[grade["stage"]][grade["seed"], grade["sample"]] += 1
-    if any(grades[name][draw] < problems for name, draws in graded.items() for draw in draws):
-        return False
-    stages = {**graded, **ungraded}
     return not any(missing(run.stage(name), range(problems), stages[name]) for name in stages)
+
+
+def are_graded(grades: Iterable[Json], problems: int, stages: Mapping[str, Draws]) -> bool:
+    counts = Counter((grade["stage"], grade["seed"], grade["sample"]) for grade in grades)
+    return all(counts[name, *draw] == problems for name in stages for draw in stages[name])

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 import dlmjax
 from dlmjax.checkpoints.checkpoint import Checkpoint
-from dlmjax.files import Json, staged
+from dlmjax.files import Json, staged, user_path
 from dlmjax.runs.folder import Run, open_run
 from dlmjax.runtime import devices, memory
 from dlmjax.runtime.model import Model
@@ -94,7 +94,7 @@ def require_room(plan: Plan) -> None:
 
 def folder_of(plan: Plan) -> Path:
     if plan.settings.out:
-        return Path(plan.settings.out).expanduser()
+        return user_path(plan.settings.out)
     identity = plan.identity()
     return Path("runs", f"{identity['experiment']}-{identity['task']}-{digest(identity)[:8]}")
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import filelock
@@ -30,6 +30,9 @@ class Run:
             self._stages[name] = Stage(self.folder / f"{name}.jsonl", self.shard)
         return self._stages[name]
 
+    def replace(self, stage: str, records: Iterable[Json]) -> None:
+        self.stage(stage).replace(records, _folder_lock(self.folder))
+
     def problems(self, count: int) -> range:
         return range(self.shard.number, count, self.shard.total)
 
@@ -40,10 +43,13 @@ class Run:
             yield Run(self.folder, read_json(self.folder / "config.json"))
 
 
-def require_run_or_vacant(folder: Path) -> None:
+def require_usable(folder: Path, identity: Json) -> None:
+    """Refuses a folder that holds other files, or a run that differs from this one."""
     others = {path.name for path in folder.glob("[!.]*")} - {CLUSTER_LOGS}
     is_ours = not others or "config.json" in others
     require(is_ours, f"{folder} holds other files and no run; choose another --out")
+    if "config.json" in others:
+        _require_same(folder, read_json(folder / "config.json"), json.loads(json.dumps(identity)))
 
 
 @contextlib.contextmanager
@@ -55,7 +61,7 @@ def open_run(
     `identity` is all that the records depend on, and must match on resuming. `details` may
     change, and the config keeps their earlier values.
     """
-    require_run_or_vacant(folder)
+    require_usable(folder, identity)
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as held:
         with _folder_lock(folder):
@@ -87,8 +93,10 @@ def _updated_config(folder: Path, identity: Json, details: Json) -> Json:
     if not (folder / "config.json").exists():
         return config | {"earlier": []}
     stored = read_json(folder / "config.json")
-    _require_same(folder, stored, config)
+    _require_same(folder, stored, config["identity"])
     replaced = {key: stored.get(key) for key in details if stored.get(key) != config[key]}
+    if "settings" in replaced and (summary := folder / "summary.json").exists():
+        summary.replace(folder / "summary.earlier.json")  # It is not of the run that goes on now.
     earlier = stored.get("earlier", [])
     return config | {
         "identity": stored["identity"] | config["identity"],
@@ -96,12 +104,12 @@ def _updated_config(folder: Path, identity: Json, details: Json) -> Json:
     }
 
 
-def _require_same(folder: Path, stored: Json, config: Json) -> None:
+def _require_same(folder: Path, stored: Json, new: Json) -> None:
     require(
         stored.get("format") == FORMAT and "identity" in stored,
         f"{folder} is not a run folder of format {FORMAT}; choose another --out",
     )
-    old, new = stored["identity"], config["identity"]
+    old = stored["identity"]
     changes = [
         f"{key} was {json.dumps(old[key])} and is now {json.dumps(new[key])}"
         for key in new

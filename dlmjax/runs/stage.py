@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from dlmjax.errors import DlmjaxError
@@ -37,13 +38,20 @@ class Stage:
                 f"cannot write {self._own}: {error.strerror}; the same command will go on from here"
             ) from error
 
-    def replace(self, records: Iterable[Json]) -> None:
-        """Puts these in place of the shard's records, and drops the files of other shardings."""
+    def replace(self, records: Iterable[Json], lock: AbstractContextManager[object]) -> None:
+        """Puts these in place of the shard's records, wherever an earlier sharding left them."""
         with staged(self._own) as draft:
             _write(draft, records)
-            for path in self._files():
-                if not self._is_siblings(path) and path != self._own:
-                    path.unlink(missing_ok=True)
+            with lock:
+                for path in self._files():
+                    if not self._is_siblings(path) and path != self._own:
+                        self._remove_own_records(path)
+
+    def _remove_own_records(self, path: Path) -> None:
+        with staged(path) as draft:
+            _write(draft, (r for r in _records(path) if not self._shard.owns(r["problem"])))
+        if not path.stat().st_size:
+            path.unlink()
 
     def _files(self) -> list[Path]:
         shards = sorted(self._path.parent.glob(f"{self._path.stem}.shard-*.jsonl"))
@@ -66,12 +74,14 @@ def _records(path: Path) -> Iterator[Json]:
             if not line.endswith(b"\n"):
                 return
             try:
-                yield json.loads(line)
-            except ValueError as error:
+                record = json.loads(line)
+                int(record["problem"])
+            except (ValueError, KeyError, TypeError) as error:
                 raise DlmjaxError(
                     f"{path}, line {number} is damaged; "
                     "delete it, and the files of later stages, to redo it"
                 ) from error
+            yield record
 
 
 def _write(path: Path, records: Iterable[Json]) -> None:

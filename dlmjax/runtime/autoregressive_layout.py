@@ -13,6 +13,8 @@ _SAMPLES_PER_SLOT = 4
 # A prompt waits until it can have all its copies, so they must be a small share of the slots.
 _SLOTS_PER_COPY = 16
 _FEW_SLOTS = 8
+# Once the caches are this many times the weights, sharing the weights further gains nothing.
+_MOST_CACHE = 8
 
 
 class Layout(NamedTuple):
@@ -59,6 +61,10 @@ def lay_out(
 
     capacity = planning.rung(width + length, 8)
     each = slot_bytes + memory.cache_bytes(config, dtype, capacity - length)
+    if not batch_size:
+        slots = min(
+            slots, max(_FEW_SLOTS, _MOST_CACHE * memory.weight_bytes(config, dtype) // each)
+        )
     slots = fitting(slots, each, is_asked=prompts == 1)
     copies = min(samples, max(1, slots // min(prompts, _SLOTS_PER_COPY)))
     return Layout(slots, 1, False, copies, capacity, longest)

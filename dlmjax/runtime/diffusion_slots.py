@@ -18,7 +18,7 @@ from dlmjax.runtime.diffusion_passes import Choice, Passes
 from dlmjax.runtime.endings import Endings
 from dlmjax.runtime.engine import Engine
 from dlmjax.runtime.programs import Call, Program
-from dlmjax.runtime.slots import Generation, Job, Slot, Slots, in_parts, padded_rows, roomiest
+from dlmjax.runtime.slots import Finished, Job, Slot, Slots, in_parts, padded_rows, roomiest
 
 _CHUNK = Program(diffusion.run_chunk, shared=2, updates=True, is_wide=True)
 
@@ -69,7 +69,7 @@ class DiffusionSlots(Slots):
             if self._passes.copies > 1:
                 self._unstarted[device].append(rows)
 
-    def run(self) -> Iterator[tuple[Job, Generation]]:
+    def run(self) -> Iterator[list[Finished]]:
         with self._sender, self._timer:
             yield from super().run()
 

@@ -4,9 +4,10 @@ import functools
 import hashlib
 import os
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import jax
@@ -27,7 +28,7 @@ from dlmjax.runtime.endings import Endings
 from dlmjax.runtime.engine import Engine
 from dlmjax.runtime.programs import Program, Programs, replicate
 from dlmjax.runtime.scoring import MarkedTrace
-from dlmjax.runtime.slots import Generation, Job, Slots
+from dlmjax.runtime.slots import Finished, Generation, Job, Slots
 from dlmjax.settings import MAX_SAMPLES
 
 _PARTS_READ_AHEAD = 4
@@ -129,6 +130,17 @@ class Model:
         self, requests: Sequence[Request], sampler: Sampler, *, batch_size: int | None = None
     ) -> Iterator[tuple[int, list[Generation]]]:
         """Yields each request's index and generations as soon as they are all finished."""
+        unfinished: dict[int, dict[int, Generation]] = defaultdict(dict)
+        chunks = self.stream_samples(requests, sampler, batch_size=batch_size)
+        for index, sample, generation in chain.from_iterable(chunks):
+            unfinished[index][sample] = generation
+            if len(unfinished[index]) == len(requests[index].draws):
+                yield index, [each for _, each in sorted(unfinished.pop(index).items())]
+
+    def stream_samples(
+        self, requests: Sequence[Request], sampler: Sampler, *, batch_size: int | None = None
+    ) -> Iterator[list[Finished]]:
+        """Yields the samples that each chunk of passes has finished."""
         engine = self._engine(sampler.fit(self.config, self.name))
         if batch_size is not None:
             require_count("batch_size", batch_size)
@@ -139,15 +151,9 @@ class Model:
         ]
         endings = self._endings(engine.config, sampler.stop)
         lengths = [len(first.prompt) + sampler.length for first, *_ in jobs]
-        unfinished: dict[int, dict[int, Generation]] = {}
         for indices in planning.buckets(lengths):
             bucket = [jobs[index] for index in indices]
-            for job, generation in _slots(engine, endings, sampler, bucket, batch_size).run():
-                done = unfinished.setdefault(job.request, {})
-                done[job.sample] = generation
-                if len(done) == len(jobs[job.request]):
-                    del unfinished[job.request]
-                    yield job.request, [done[sample] for sample in range(len(done))]
+            yield from _slots(engine, endings, sampler, bucket, batch_size).run()
 
     def score(self, question: str, steps: Sequence[str]) -> list[float]:
         """A reward model's probability that each step is right."""

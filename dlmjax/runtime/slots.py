@@ -40,6 +40,12 @@ class Job(NamedTuple):
     """Whether its cost includes the pass that the prompt's samples share."""
 
 
+class Finished(NamedTuple):
+    request: int
+    sample: int
+    generation: Generation
+
+
 class Slots(ABC):
     """A set of slots on each device, through which any number of jobs flow."""
 
@@ -53,7 +59,7 @@ class Slots(ABC):
         self._seconds = np.zeros(self.jobs.shape)
         self._computed = np.zeros(self.jobs.shape)
 
-    def run(self) -> Iterator[tuple[Job, Generation]]:
+    def run(self) -> Iterator[list[Finished]]:
         self.refill()
         while self.state.live.any():
             self.advance()
@@ -62,7 +68,8 @@ class Slots(ABC):
                     f"{self.engine.name} gave non-finite logits or confidences in "
                     f"{self.engine.dtype}; its weights may be damaged"
                 )
-            yield from self._collect()
+            if finished := list(self._collect()):
+                yield finished
             self.refill()
 
     @abstractmethod
@@ -107,7 +114,7 @@ class Slots(ABC):
         kept = jax.tree.map(lambda field: take_rows(field, rows), books)
         self.state, self.jobs, self._seconds, self._computed = kept
 
-    def _collect(self) -> Iterator[tuple[Job, Generation]]:
+    def _collect(self) -> Iterator[Finished]:
         is_due = (~self.state.live | self.state.needs_check) & self.jobs.astype(bool)
         self.state.needs_check[:] = False
         for slot in map(tuple, np.argwhere(is_due).tolist()):
@@ -125,7 +132,8 @@ class Slots(ABC):
             )
             job, self.jobs[slot], self.state.live[slot] = self.jobs[slot], None, False
             self._seconds[slot] = self._computed[slot] = 0
-            yield job, Generation(ending.text, ids[:kept], fill_order, ending.finish, cost)
+            generation = Generation(ending.text, ids[:kept], fill_order, ending.finish, cost)
+            yield Finished(job.request, job.sample, generation)
 
 
 def take_rows(field: np.ndarray, rows: np.ndarray) -> np.ndarray:

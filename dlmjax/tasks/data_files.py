@@ -6,6 +6,7 @@ import csv
 import gzip
 import io
 import json
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from decimal import Decimal
@@ -18,6 +19,8 @@ from dlmjax.files import Json
 Item = TypeVar("Item")
 
 MAX_BYTES = 256 * 2**20
+
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 
 
 def read_each(path: Path, read_row: Callable[[Json], Item]) -> list[Item]:
@@ -42,27 +45,30 @@ def cell(row: Json, column: str, *, strip: bool = True) -> str:
 
 
 def object_cell(row: Json, column: str) -> Json:
-    content = _nested_cell(row, column)
-    require(isinstance(content, dict), f"`{column}` must be an object")
+    content = row.get(column)
+    if not isinstance(content, dict):
+        text = cell(row, column)
+        try:  # A CSV cell holds it as JSON or, from pandas, as a Python literal.
+            content = ast.literal_eval(text) if text.startswith("{'") else json.loads(text)
+        except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError) as error:
+            raise DlmjaxError(f"`{column}` is not valid JSON") from error
+    if not isinstance(content, dict):
+        raise DlmjaxError(f"`{column}` must be an object")
     return content
 
 
 def list_cell(row: Json, column: str) -> list[str]:
-    content = _nested_cell(row, column)
+    """A CSV cell holds it as JSON, or as pandas prints a list or an array, which has no commas."""
+    content: Any = row.get(column)
+    if not isinstance(content, list):
+        text = cell(row, column)
+        with contextlib.suppress(ValueError, SyntaxError, RecursionError):
+            if re.fullmatch(r"\[[\s,]*\]", _QUOTED.sub("", text)):
+                content = list(map(ast.literal_eval, _QUOTED.findall(text)))
+            content = json.loads(text)
     is_texts = isinstance(content, list) and all(isinstance(item, str) for item in content)
     require(is_texts, f"`{column}` must be a list of texts")
     return content
-
-
-def _nested_cell(row: Json, column: str) -> Any:
-    """A CSV cell holds it as JSON or, from pandas, as a Python literal."""
-    if isinstance(content := row.get(column), dict | list):
-        return content
-    text = cell(row, column)
-    for parse in (json.loads, ast.literal_eval):
-        with contextlib.suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-            return parse(text)
-    raise DlmjaxError(f"`{column}` is not valid JSON")
 
 
 def _read_rows(path: Path) -> list[tuple[str, Json]]:
@@ -100,10 +106,12 @@ def _json_lines(content: bytes, path: Path) -> Iterator[tuple[str, Json]]:
 def _csv(content: bytes, path: Path) -> Iterator[tuple[str, Json]]:
     text = io.StringIO(content.decode("utf-8-sig"), newline=None)
     # Column names hold none of these, so the header tells which one the spreadsheet chose.
-    delimiter = max(",;\t", key=text.readline().count)
+    header = text.readline()
+    delimiter = max(",;\t", key=header.count)
     text.seek(0)
+    is_spaced = f"{delimiter} " in header  # Otherwise a leading space may be a program's.
     csv.field_size_limit(MAX_BYTES)  # The plus tests are far over the default.
-    rows = csv.DictReader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows = csv.DictReader(text, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
     require(len(rows.fieldnames or ()) > 1, f"{path}: line 1 must name the columns")
     for row in rows:
         place = f"{path}, line {rows.line_num}"

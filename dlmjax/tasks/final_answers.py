@@ -3,7 +3,7 @@
 import re
 from typing import Literal, NamedTuple
 
-_END_TOKEN = re.compile(r"<\|(?:eot_id|endoftext|im_end)\|>")
+_END_TOKEN = re.compile(r"<\|(?:eot_id|endoftext|im_end|role_end)\|>")
 _BOX_START = re.compile(r"(?:boxed|fbox)\s*\{")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _TAG = re.compile(r"</?(?:answer|reasoning)>?")

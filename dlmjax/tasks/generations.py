@@ -9,7 +9,7 @@ from typing import NamedTuple
 from dlmjax.errors import require
 from dlmjax.files import Json
 from dlmjax.settings import MAX_ROLLOUTS
-from dlmjax.tasks.code.problems import Tests, number_in
+from dlmjax.tasks.code.problems import Tests, plain_id
 from dlmjax.tasks.data_files import cell, object_cell, read_each
 from dlmjax.tasks.questions import DataFiles, Gold, Question, QuestionTask, numbers_and_target
 
@@ -34,13 +34,13 @@ def read_solutions(path: Path, task: QuestionTask, files: DataFiles) -> list[Sol
 
     @functools.cache
     def by_task_id() -> dict[str, Question]:
-        return {number_in(q.gold.task_id): q for q in questions() if isinstance(q.gold, Tests)}
+        return {plain_id(q.gold.task_id): q for q in questions() if isinstance(q.gold, Tests)}
 
     def asked(row: Json) -> tuple[Gold, str | None]:
         if task.is_code and not _is_record(row):
             task_id = cell(row, next((name for name in _TASK_ID_COLUMNS if name in row), "id"))
-            require(number_in(task_id) in by_task_id(), f"the problems have no task {task_id}")
-            question = by_task_id()[number_in(task_id)]
+            require(plain_id(task_id) in by_task_id(), f"the problems have no task {task_id}")
+            question = by_task_id()[plain_id(task_id)]
             return question.gold, question.text
         if files.data is None and row.get("gold") not in (None, ""):
             if task.is_countdown:
@@ -62,8 +62,10 @@ def read_solutions(path: Path, task: QuestionTask, files: DataFiles) -> list[Sol
         return question.gold, question.text
 
     def solution(row: Json) -> Solution:
-        text = row.get("text" if _is_record(row) else "generation")
-        require(text is not None, f"`generation` is missing; the row has {list(row)}")
+        column = "text" if _is_record(row) else "generation"
+        require(column in row, f"`generation` is missing; the row has {list(row)}")
+        require(not isinstance(row[column], list | dict), "`generation` must be one text")
+        text = "" if row[column] is None else row[column]
         names = _RECORD_LABELS if _is_record(row) else ("id", "task_id", "run")
         labels: Json = {name: row[name] for name in names if name in row}
         return Solution(labels, str(text), *asked(row))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from dlmjax.errors import DlmjaxError, one_line, require
-from dlmjax.files import Json
+from dlmjax.files import Json, user_path
 from dlmjax.tasks import gym
 from dlmjax.tasks.code import problems as code
 from dlmjax.tasks.countdown import Countdown
@@ -83,7 +83,7 @@ class QuestionTask:
         return self.style != "solution"
 
     def questions(self, files: DataFiles, limit: int | None = None) -> list[Question]:
-        data, base_data = (Path(name).expanduser() if name else None for name in files)
+        data, base_data = (user_path(name) if name else None for name in files)
         require(self.base or not base_data, "--base_data is only for humanevalplus")
         questions = self._own_questions(data, limit)
         if self.base is None or (data and not base_data):

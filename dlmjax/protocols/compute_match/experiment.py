@@ -25,7 +25,9 @@ def compute_match(settings: ComputeMatch) -> tuple[Path, Json | None]:
         stages.guess(run, draws["random"], plan.problems)
         stages.grade(run, draws, plan.problems)
         with run.whole() as whole:
-            if not sampling.is_complete(whole, len(plan.problems), draws, {}):
+            count = len(plan.problems)
+            is_graded = sampling.are_graded(whole.stage("grades"), count, draws)
+            if not (is_graded and sampling.are_recorded(whole, count, draws)):
                 return run.folder, None
             write_json(run.folder / "summary.json", summary := summarise(plan, whole))
     return run.folder, summary

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from dlmjax.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from dlmjax.decoding import presets
 from dlmjax.decoding.samplers import Autoregressive, Sampler, Stop
 from dlmjax.errors import DlmjaxError, require
-from dlmjax.files import Json
+from dlmjax.files import Json, user_path
 from dlmjax.protocols import sampling, setup
 from dlmjax.runtime import devices
 from dlmjax.runtime.model import checked_ids
@@ -137,7 +136,7 @@ def make_plan(settings: ComputeMatch) -> Plan:
 
 def _splits(settings: ComputeMatch) -> dict[str, list[Problem]]:
     task = TASKS[settings.task]
-    given = task.read(Path(settings.data).expanduser()) if settings.data else {}
+    given = task.read(user_path(settings.data)) if settings.data else {}
     limits = {"test": settings.limit, "calibration": settings.calibration_problems, "fewshot": None}
     splits = {
         name: given[name][:limit] if name in given else task.generate(name, limit)

@@ -26,8 +26,9 @@ def grade(run: Run, names: Iterable[str], problems: Sequence[Problem]) -> None:
     def verdict(problem: int, text: str) -> Json:
         return problems[problem].grade(text)._asdict()
 
-    run.stage("grades").replace(
+    grades = (
         {"stage": name} | label(*key_of(record)) | verdict(record["problem"], record["text"])
         for name in names
         for record in run.stage(name)
     )
+    run.replace("grades", grades)

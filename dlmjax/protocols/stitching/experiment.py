@@ -5,7 +5,7 @@ from pathlib import Path
 from dlmjax.files import Json, write_json
 from dlmjax.protocols import sampling, setup
 from dlmjax.protocols.stitching import reuse, stages
-from dlmjax.protocols.stitching.grades import grade
+from dlmjax.protocols.stitching.grades import current_grades, grade
 from dlmjax.protocols.stitching.plan import Plan, make_plan
 from dlmjax.protocols.stitching.summary import summarise
 from dlmjax.runs.folder import Run
@@ -26,11 +26,19 @@ def run_stitching(settings: Stitch) -> tuple[Path, Json | None]:
         _run_models(plan, run)
         grade(plan, run)
         with run.whole() as whole:
-            scored = {"score": plan.answer_draws()["explore"]} if plan.scores_rollouts else {}
-            if not sampling.is_complete(whole, len(plan.questions), plan.answer_draws(), scored):
+            if not _is_complete(plan, whole):
                 return run.folder, None
             write_json(run.folder / "summary.json", summary := summarise(plan, whole))
     return run.folder, summary
+
+
+def _is_complete(plan: Plan, run: Run) -> bool:
+    count, answers = len(plan.questions), plan.answer_draws()
+    others = {"score": answers["explore"]} if plan.scores_rollouts else {}
+    others |= {"latency": sampling.SINGLE} if plan.settings.latency else {}
+    return sampling.are_graded(current_grades(plan, run), count, answers) and sampling.are_recorded(
+        run, count, answers | others
+    )
 
 
 def _run_models(plan: Plan, run: Run) -> None:

@@ -1,15 +1,18 @@
 """Grades every text of a run, and groups the equal answers that a vote counts together."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from itertools import permutations
 
 from dlmjax.files import Json
 from dlmjax.protocols.sampling import key_of, label
+from dlmjax.protocols.setup import digest
 from dlmjax.protocols.stitching.plan import Plan
 from dlmjax.runs.folder import Run
+from dlmjax.tasks.code.programs import has_closed_block
 from dlmjax.tasks.final_answers import last_box
 from dlmjax.tasks.grading import grade_solutions
-from dlmjax.tasks.verdicts import grade_answers
+from dlmjax.tasks.verdicts import grade_answers, grading_limits
 
 _Key = tuple[str, int, int, int]
 """A stage, a problem, a seed and a sample."""
@@ -30,11 +33,29 @@ def grade(plan: Plan, run: Run) -> None:
     answers = [(texts[key], plan.questions[key[1]].gold) for key in keys]
     grades = dict(zip(keys, grade_answers(plan.task, answers, plan.settings), strict=True))
     grades |= {key: {"verdict": "no_answer"} for key in plans}
-    groups = {} if plan.task.is_code else _vote_groups(plan, grades, unfinished)
-    run.stage("grades").replace(
-        {"stage": key[0]} | label(*key[1:]) | each | {"group": groups.get(key)}
-        for key, each in grades.items()
+    if plan.task.is_code:
+        extras: dict[_Key, Json] = {key: {"is_whole": has_closed_block(texts[key])} for key in keys}
+    else:
+        groups = _vote_groups(plan, grades, unfinished)
+        extras = {key: {"group": groups.get(key)} for key in keys}
+    grader = {"grader": _grader(plan)}
+    run.replace(
+        "grades",
+        (
+            {"stage": key[0]} | label(*key[1:]) | each | extras.get(key, {}) | grader
+            for key, each in grades.items()
+        ),
     )
+
+
+def current_grades(plan: Plan, run: Run) -> Iterator[Json]:
+    """Leaves out those of a shard that last ran with other limits or tests."""
+    grader = _grader(plan)
+    return (record for record in run.stage("grades") if record.get("grader") == grader)
+
+
+def _grader(plan: Plan) -> str:
+    return digest([grading_limits(plan.task, plan.settings), plan.questions])[:8]
 
 
 def _vote_groups(plan: Plan, grades: dict[_Key, Json], unfinished: set[_Key]) -> dict[_Key, str]:

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 
 from dlmjax.checkpoints.checkpoint import Checkpoint
 from dlmjax.errors import require
-from dlmjax.files import Json
+from dlmjax.files import Json, user_path
 from dlmjax.protocols import sampling, setup
 from dlmjax.protocols.stitching import methods as kinds
 from dlmjax.protocols.stitching.explorer import Explorer
@@ -176,7 +175,7 @@ def make_plan(settings: Stitch) -> Plan:
     solver = Solver(settings) if kinds.SOLVED.intersection(methods) else None
     draft = Writer(settings.draft, settings) if "rsd" in methods else None
     if settings.rollouts:
-        groups = read_groups(Path(settings.rollouts).expanduser(), task, files)[: settings.limit]
+        groups = read_groups(user_path(settings.rollouts), task, files)[: settings.limit]
         questions, given = [asked for asked, _ in groups], [traces for _, traces in groups]
     else:
         is_abridged = (

@@ -1,9 +1,8 @@
 """Takes over the records of another run's stages whose settings are unchanged."""
 
-from pathlib import Path
 
 from dlmjax.errors import require
-from dlmjax.files import Json, read_json
+from dlmjax.files import Json, read_json, user_path
 from dlmjax.progress import say
 from dlmjax.protocols.sampling import key_of
 from dlmjax.protocols.stitching.plan import Plan
@@ -14,7 +13,7 @@ from dlmjax.settings import Stitch
 def other_run(settings: Stitch) -> Run | None:
     if not settings.from_run:
         return None
-    folder = Path(settings.from_run).expanduser()
+    folder = user_path(settings.from_run)
     config = read_json(folder / "config.json")
     require(config.get("stage_keys"), f"{folder} is not a stitching run")
     return Run(folder, config, settings.share)

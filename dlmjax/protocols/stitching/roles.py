@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import NamedTuple
 
 from dlmjax.checkpoints.checkpoint import open_checkpoint
 from dlmjax.decoding.draws import Draw
 from dlmjax.decoding.samplers import Autoregressive, Stop
 from dlmjax.errors import require, require_choice
+from dlmjax.files import user_path
 from dlmjax.protocols.setup import OnDemand, choose_models
 from dlmjax.protocols.stitching.prompts import WORDINGS, Prompter
 from dlmjax.protocols.stitching.selection import (
@@ -71,7 +71,7 @@ class Role:
         self.style = QUESTION_TASKS[str(settings.task)].style
         wording = WORDINGS[self.style]
         if settings.prompts:
-            wording = wording.updated(Path(settings.prompts).expanduser())
+            wording = wording.updated(user_path(settings.prompts))
         self.prompter = Prompter.of(self.checkpoint, wording)
         self.model = OnDemand(self.checkpoint, settings.dtype)
         self.config = self.checkpoint.config

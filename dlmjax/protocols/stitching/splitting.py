@@ -60,10 +60,11 @@ def plain_steps(trace: str) -> list[str]:
 
 
 def plan_lines(trace: str) -> list[str]:
-    """The comments, without their sign. A plan that has none is taken as it is."""
-    lines = [line.strip() for line in trace.split("\n") if not line.lstrip().startswith("```")]
-    comments = [line.lstrip("# ") for line in lines if line.startswith("#")]
-    return [line for line in comments or lines if any(map(str.isalnum, line))]
+    """The comments, without their sign. A plan written as plain lines is taken as it is."""
+    lines = [line.strip() for line in trace.split("\n") if any(map(str.isalnum, line))]
+    lines = [line for line in lines if not line.startswith(("```", "##"))]
+    comments = [line for line in lines if line.startswith("#")]
+    return [line.lstrip("# ") for line in (comments if len(comments) > 1 else lines)]
 
 
 def code_lines(trace: str) -> list[str]:

@@ -22,7 +22,7 @@ from dlmjax.runtime.ledger import Cost
 from dlmjax.runtime.model import Request
 from dlmjax.tasks.final_answers import before_end
 
-_TRACES_AT_ONCE = 512
+_TRACES_AT_ONCE = 256
 
 Pools = dict[tuple[int, int], list[Trace]]
 """The scored traces of each problem and seed."""

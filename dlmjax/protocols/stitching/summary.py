@@ -138,8 +138,12 @@ def _second_score(plan: Plan, attempts: Sequence[Sequence[_Attempt]]) -> Json:
 
 
 def _outcome(answer: Json) -> str:
-    is_cut_off = answer.get("finish") == "length" and answer["verdict"] in ("wrong", "no_answer")
-    return "cut_off" if is_cut_off else answer["verdict"]
+    is_cut_off = answer.get("finish") == "length" and not answer.get("is_whole")
+    return (
+        "cut_off"
+        if is_cut_off and answer["verdict"] in ("wrong", "no_answer")
+        else answer["verdict"]
+    )
 
 
 def _shares(attempts: Sequence[Sequence[_Attempt]], outcome: str) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dlmjax.errors import require
 from dlmjax.files import Json
-from dlmjax.tasks.code.programs import is_body
+from dlmjax.tasks.code.programs import is_body, is_python
 from dlmjax.tasks.data_files import cell, list_cell
 
 # HumanEval+ 32 unpacks the root, a float, and so fails every solution.
@@ -34,9 +34,9 @@ class Tests:
         return own + [tests for tests in (self.base, self.plus) if tests]
 
 
-def number_in(task_id: object) -> str:
-    """`Mbpp/4` and 4 are the same task."""
-    return str(task_id).strip().rpartition("/")[2]
+def plain_id(task_id: object) -> str:
+    """`Mbpp/4`, 4 and a spreadsheet's 4.0 are the same task."""
+    return str(task_id).strip().lower().removeprefix("mbpp/").removesuffix(".0")
 
 
 def humaneval(row: Json, *, is_plus: bool) -> tuple[str, Tests]:
@@ -54,7 +54,7 @@ def humaneval(row: Json, *, is_plus: bool) -> tuple[str, Tests]:
 
 def mbpp(row: Json, *, is_plus: bool) -> tuple[str, Tests]:
     asserts = "\n".join(list_cell(row, "test_list"))
-    require(asserts.strip(), "`test_list` holds no tests")
+    require(asserts.strip() and is_python(asserts), "`test_list` must hold tests in Python")
     # The set-up builds objects of the solution's classes, so it comes after the solution.
     imports = list_cell(row, "test_imports") if row.get("test_imports") else []
     base = "\n".join([*imports, str(row.get("test_setup_code") or ""), asserts])

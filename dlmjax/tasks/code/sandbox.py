@@ -22,6 +22,7 @@ LIMITS = {"memory_bytes": 4 * 2**30, "output_bytes": 64 * 2**20, "processes": 32
 OUT_OF_TIME = "over the time limit"
 
 _WATCH_SECONDS = 0.1
+_BUSY = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
 _REMEDY = (
     "Install bubblewrap 0.7 or later (apt-get install bubblewrap) and allow user namespaces, or "
     "pass --unsafe_no_sandbox to run generated code with your own rights"
@@ -121,7 +122,9 @@ def _use(pid: int) -> _Use:
             seconds += sum(each.cpu_times()[:4])
             memory += each.memory_info().rss
             threads += each.num_threads()
-            is_busy |= each.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
+            # Linux gives each thread a status of its own.
+            tasks = [psutil.Process(task.id) for task in each.threads()] if psutil.LINUX else [each]
+            is_busy |= any(task.status() in _BUSY for task in tasks)
     return _Use(seconds, memory, threads, is_busy)
 
 

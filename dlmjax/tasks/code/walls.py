@@ -10,6 +10,7 @@ import sysconfig
 from pathlib import Path
 
 _PYTHON_LIBRARIES = Path(sys.base_prefix, "lib").resolve()
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 
 ENVIRONMENT = {
     "PYTHONHASHSEED": "0",
@@ -42,6 +43,10 @@ def bubblewrap_command(scratch_bytes: int) -> list[str]:
     for source, target in _mounts().items():
         command += ["--perms", "755", "--dir", str(Path(target).parent)]
         command += ["--ro-bind-try", source, target]
+    packages = _STANDARD_LIBRARY / "site-packages"
+    if packages.is_dir():
+        command += ["--tmpfs", str(packages), "--remount-ro", str(packages)]
+    command += ["--hostname", "sandbox"]
     return [*command, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/tmp"]
 
 
@@ -57,8 +62,7 @@ def spare_user() -> int | None:
 
 @functools.cache
 def _mounts() -> dict[str, str]:
-    standard_library = Path(sysconfig.get_path("stdlib")).resolve()
-    own = [_interpreter(), standard_library, *_PYTHON_LIBRARIES.glob("*.so*")]
+    own = [_interpreter(), _STANDARD_LIBRARY, *_PYTHON_LIBRARIES.glob("*.so*")]
     extra = [str(path) for path in own if not any(map(path.is_relative_to, _SYSTEM))]
     numpy = (_numpy(), _numpy().with_name("numpy.libs"))
     return {path: path for path in (*_SYSTEM, *extra)} | {
