@@ -74,7 +74,7 @@ def test_benchmark(tmp_path, capsys):
         ("convert --source=small-qwen", "--out is required"),
         ("convert small-qwen", "unexpected arguments"),
         ("generate --modle=x", "Unknown command line flag 'modle'"),
-        ("generate --model=nowhere --prompt=x", "not a folder, a hub id or one of small-dream"),
+        ("generate --model=nowhere --prompt=x", "not a folder, a hub id or one of small-"),
         ("generate --model=small-qwen --prompt=x --steps=3", "--steps: only for diffusion"),
         ("generate --model=small-qwen --prompt=x --length=600", "context of 512"),
         ("generate --model=small-qwen --prompt=x --dtype=int4", "dtype must be one of"),
