@@ -1,6 +1,7 @@
 """In float32 on a CPU, results do not depend on batch size, order or padding."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -9,7 +10,8 @@ import pytest
 from dlmjax import Autoregressive, Draw, Request, Stop, presets
 from dlmjax.decoding.fill_rules import Quota
 from dlmjax.models.weights import assemble
-from dlmjax.runtime import devices, planning
+from dlmjax.runtime import autoregressive_slots, devices, planning
+from dlmjax.runtime.diffusion_passes import Passes
 from tests.support import (
     MASK,
     TINY,
@@ -102,3 +104,24 @@ def test_buckets_hold_every_sequence_with_bounded_padding():
     assert len(buckets) <= 8
     for longest, *rest in buckets:
         assert all(0.45 * lengths[longest] - 32 <= lengths[i] <= lengths[longest] for i in rest)
+
+
+def test_idle_slots_are_given_up_and_no_token_changes(monkeypatch):
+    model, sampler = (
+        random_model(TINY),
+        Autoregressive(length=40, draw=Draw(9.0), stop=Stop(ids=[1, 2], earliest=3)),
+    )
+    runs = [model.generate([[3]], sampler, samples=32)[0]]
+    monkeypatch.setattr(autoregressive_slots, "_PASSES_BEFORE_SHRINKING", 1)
+    runs += model.generate([[3]], sampler, samples=32)
+    assert list(map(outcome, runs[0])) == list(map(outcome, runs[1]))
+    assert min(len(generation.ids) for generation in runs[0]) in range(4, 7)
+    whole, shrunk = (sum(generation.cost.computed_positions for generation in run) for run in runs)
+    assert shrunk < 0.8 * whole
+
+
+@pytest.mark.parametrize(("count", "each"), [(1, 4), (2, 2), (4, 1)])
+def test_one_problems_rollouts_are_spread_over_the_devices(count, each):
+    engine = SimpleNamespace(config=TINY_DIFFUSION, dtype="float32", device_count=count)
+    jobs = [SimpleNamespace(prompt=PROMPTS[0])] * 4
+    assert Passes(engine, CASES["dual"][1], [jobs], None).slots == each

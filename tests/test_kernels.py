@@ -75,3 +75,9 @@ def test_bfloat16_decoding_picks_tokens_that_float32_ranks_at_the_top():
         logits = exact.logits(np.pad(prompt + generation.ids, (0, 40 - len(prompt))))
         predicted = logits[len(prompt) - 1 :][:64]
         assert np.all(predicted.max(axis=1) - predicted[range(64), generation.ids] < 0.3)
+
+
+def test_fp8_stays_close_to_float32_in_fewer_bytes(small_qwen):
+    narrow, prompt = dlmjax.load("small-qwen", dtype="fp8"), "185 from 99 74 29 17:"
+    assert narrow.weights["layers.0.qkv.weight"].dtype.itemsize == 1
+    assert 0 < error(narrow.logits(prompt), small_qwen.logits(prompt)) < 0.1

@@ -5,9 +5,10 @@ import multiprocessing
 from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
 
-from dlmjax.benchmarks.workloads import Workload
-from dlmjax.checkpoints.families import QWEN2
+from dlmjax.benchmarks.workloads import Call, Workload
+from dlmjax.checkpoints.families import LLAMA, QWEN2
 from dlmjax.checkpoints.hub_config import format_config
+from dlmjax.decoding.samplers import Autoregressive
 from dlmjax.files import Json
 from dlmjax.progress import say
 
@@ -20,24 +21,14 @@ def time_transformers(workloads: Mapping[str, Workload], repeats: int, dtype: st
     if importlib.util.find_spec("torch") is None:
         say("transformers is not timed, since PyTorch is absent; install the `reference` extra.")
         return {}
-    [config] = {call.config for call in calls.values()}
-    shapes = [
-        (
-            *call.prompt_lengths,
-            sampler.length,
-            call.samples,
-            sampler.draw.temperature,
-            sampler.draw.top_p,
-        )
-        for call in calls.values()
-        if (sampler := call.sampler)
-    ]
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        timing = pool.submit(_in_worker, format_config(config, QWEN2), shapes, dtype, repeats)
-        return dict(zip(calls, timing.result(), strict=True))
+        timings = {name: pool.submit(_time, call, dtype, repeats) for name, call in calls.items()}
+        return {name: timing.result() for name, timing in timings.items()}
 
 
-def _in_worker(hub: Json, shapes: list[tuple], dtype: str, repeats: int) -> list[float]:
-    from dlmjax.reference.timing import Generate, median_seconds
+def _time(call: Call, dtype: str, repeats: int) -> float:
+    from dlmjax.reference.timing import median_seconds
 
-    return median_seconds(hub, [Generate(*shape) for shape in shapes], dtype, repeats)
+    hub = format_config(call.config, QWEN2 if call.config.qkv_bias else LLAMA)
+    sampler = call.sampler or Autoregressive()
+    return median_seconds(hub, call.prompt_lengths[0], sampler, call.samples, dtype, repeats)

@@ -45,6 +45,19 @@ QWEN3_4B = ModelConfig(
     tied_head=True,
     qk_norm=True,
 )
+SMOLLM2_135M = ModelConfig(
+    vocab_size=49_152,
+    width=576,
+    layers=30,
+    heads=9,
+    kv_heads=3,
+    head_width=64,
+    mlp_width=1536,
+    context=8192,
+    rope_theta=1e5,
+    norm_eps=1e-5,
+    tied_head=True,
+)
 LLADA2_MINI = ModelConfig(
     vocab_size=157_184,
     width=2048,

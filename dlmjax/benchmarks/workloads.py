@@ -7,7 +7,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from dlmjax.benchmarks.shapes import DREAM_7B, LLADA2_MINI, LLADA_8B, QWEN3_4B, QWEN_7B, toy
+from dlmjax.benchmarks.shapes import (
+    DREAM_7B,
+    LLADA2_MINI,
+    LLADA_8B,
+    QWEN3_4B,
+    QWEN_7B,
+    SMOLLM2_135M,
+    toy,
+)
 from dlmjax.decoding import presets
 from dlmjax.decoding.draws import Draw
 from dlmjax.decoding.fill_rules import Block, Choice, Quota
@@ -114,10 +122,15 @@ OTHER_SHAPES = {
     "rewards": _one(Call(_PRM, _lengths(256, 100, 700), None)),
 }
 
+LAPTOP = {
+    "smol-greedy": _one(Call(SMOLLM2_135M, (128,), _GREEDY), times_transformers=True),
+    "smol-best-of-16": _one(Call(SMOLLM2_135M, (128,), _SAMPLED, 16), times_transformers=True),
+}
+
 
 def select(names: Sequence[str], *, is_tiny: bool) -> dict[str, Workload]:
-    sets = {"standard": STANDARD, "other-shapes": OTHER_SHAPES}
-    sets |= {name: {name: each} for name, each in (STANDARD | OTHER_SHAPES).items()}
+    sets = {"standard": STANDARD, "other-shapes": OTHER_SHAPES, "laptop": LAPTOP}
+    sets |= {name: {name: each} for name, each in (STANDARD | OTHER_SHAPES | LAPTOP).items()}
     chosen: dict[str, Workload] = {}
     for name in names:
         require_choice("a workload", name, sets)

@@ -12,13 +12,13 @@ from dlmjax.settings import setting
 class Options:
     workloads: tuple[str, ...] = setting(
         ("standard",),
-        "Names such as explore-dual or greedy, or the sets standard and other-shapes.",
+        "Names such as greedy, or the sets standard, other-shapes and laptop.",
     )
     size: str | None = setting(
         None, "published or tiny. Default: published if JAX sees an accelerator, else tiny."
     )
     repeats: int = setting(5, "Timed rounds a workload, after one to warm up.")
-    peer: bool = setting(True, "Time transformers on greedy and best-of-35.")
+    peer: bool = setting(True, "Time transformers on the greedy and best-of workloads.")
     dtype: str | None = setting(
         None, "bfloat16 or float32. Default: bfloat16 on an accelerator, float32 on a CPU."
     )

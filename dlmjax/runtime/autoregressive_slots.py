@@ -11,6 +11,7 @@ from dlmjax.decoding import autoregressive
 from dlmjax.decoding.autoregressive import Group, Sample
 from dlmjax.decoding.parcels import pack
 from dlmjax.decoding.samplers import Autoregressive
+from dlmjax.models.attention import Cache
 from dlmjax.runtime import devices, ledger, planning
 from dlmjax.runtime.autoregressive_layout import Layout, lay_out
 from dlmjax.runtime.endings import Endings
@@ -155,14 +156,14 @@ class AutoregressiveSlots(Slots):
             yield _STORE(self._groups, np.zeros((count, size, self._layout.copies), np.int32), read)
 
     def _smaller_chunks(self) -> Iterator[Call]:
-        devices_, groups = self._waiting.shape
+        device_count, groups = self._waiting.shape
         if groups == self._layout.groups:
             return
         for count in {planning.rung(count, _SIZES_PER_DOUBLING) for count in range(1, groups)}:
-            rows = np.zeros((devices_, count), int)
+            rows = np.zeros((device_count, count), int)
             state = jax.tree.map(lambda field, rows=rows: take_rows(field, rows), self.state)
             yield self._chunk(
-                self._group_shapes(self._layout._replace(groups=count), devices_), state
+                self._group_shapes(self._layout._replace(groups=count), device_count), state
             )
 
     def _group_shapes(self, layout: Layout, *leading: int) -> Group:
@@ -173,7 +174,7 @@ class AutoregressiveSlots(Slots):
         own = shapes(*rows, layout.group_size, heads, self._sampler.length)
         return self._with_prompts(shapes(*rows, heads, layout.capacity), own, *rows)
 
-    def _with_prompts(self, cache: list, own: list, *rows: int) -> Group:
+    def _with_prompts(self, cache: Cache, own: Cache, *rows: int) -> Group:
         length = jax.ShapeDtypeStruct(rows, np.int32)
         logits = jax.ShapeDtypeStruct((*rows, self.engine.config.vocab_size), np.float32)
         return Group(cache, own, length, logits)  # type: ignore[arg-type]

@@ -17,7 +17,6 @@ _WIDTHS = 16
 # A prompt's rollouts wait until they can start together, so they must be few beside the slots.
 _SLOTS_PER_COPY = 4
 
-
 Needs = dict[PassKind, Any]
 """For each kind of pass, the positions that each slot needs of it, or 0."""
 
@@ -151,9 +150,9 @@ class Passes:
 
     def _window_width(self, done: np.ndarray) -> np.ndarray:
         sampler = self._sampler
-        return (
-            sampler.span - done if sampler.cache == "prefix" else np.full_like(done, sampler.block)
-        )
+        if sampler.cache == "prefix":
+            return sampler.span - done
+        return np.full_like(done, sampler.block)
 
     def _padded(self, kind: PassKind, needs: Any) -> Any:
         sampler = self._sampler
@@ -168,12 +167,10 @@ class Passes:
 
     def _sizes(self, width: int) -> list[int]:
         """Just enough rollouts to keep a device busy, then all if they are likely to be in step."""
-        if self._sampler.cache == "none":
-            return [self.slots]
         is_only_window = width == self._sampler.block and self._sampler.cache != "prefix"
-        enough = (
-            self.slots if is_only_window else min(self.slots, ceil_div(self._saturating, width))
-        )
+        if is_only_window or self._sampler.cache == "none":
+            return [self.slots]
+        enough = min(self.slots, ceil_div(self._saturating, width))
         return sorted({enough, self.slots}) if self._may_take_all else [enough]
 
     def _most_slots(self, engine: Engine, jobs: int, batch_size: int | None) -> int:

@@ -85,11 +85,8 @@ class DiffusionSlots(Slots):
         return self.state.canvas[slot][start : start + settled].tolist()
 
     def history(self, slot: Slot, kept: int, is_cut: bool) -> tuple[list[int], ledger.Cost]:
-        job, order, steps = (
-            self.jobs[slot],
-            self._fill_order(slot)[:kept],
-            self.state.filled_at[slot],
-        )
+        job, steps = self.jobs[slot], self.state.filled_at[slot]
+        order = self._fill_order(slot)[:kept]
         needed = np.where(steps <= order.max(), steps, UNFILLED) if is_cut else steps
         config, prompt = self.engine.config, len(job.prompt)
         cost = ledger.diffusion_cost(config, self._sampler, prompt, needed, job.bears_prompt)
@@ -97,9 +94,8 @@ class DiffusionSlots(Slots):
 
     def _fill_order(self, slot: Slot) -> np.ndarray:
         prompt = self.state.prompt_length[slot]
-        return self.state.filled_at[slot][prompt - self._sampler.origin(prompt) :][
-            : self._sampler.length
-        ]
+        first = prompt - self._sampler.origin(prompt)
+        return self.state.filled_at[slot][first : first + self._sampler.length]
 
     def _start(self, slot: Slot, job: Job) -> None:
         state, sampler, prompt = self.state, self._sampler, len(job.prompt)

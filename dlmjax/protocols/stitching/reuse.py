@@ -1,6 +1,5 @@
 """Takes over the records of another run's stages whose settings are unchanged."""
 
-
 from dlmjax.errors import require
 from dlmjax.files import Json, read_json, user_path
 from dlmjax.progress import say

@@ -25,6 +25,8 @@ class _Solution:
     finish: str | None = None
     cost: Cost = field(default_factory=Cost)
     solver_tokens: int = 0
+    draft_score: float | None = None
+    """That of the latest step which the draft proposed."""
 
     def record(self) -> Json:
         return {
@@ -63,19 +65,19 @@ class Speculation:
             (each.question, [*(step["text"] for step in each.steps), str(step.text)])
             for each, step in drafted
         ]
-        rejected, scores = [], {}
+        rejected = []
         for (each, step), scored in zip(drafted, self.prm.score(traces), strict=True):
             each.cost += scored.cost
             # Whether an empty step may end the solution is for the solver to say.
-            is_scored = scored.scores and str(step.text).strip()
-            scores[id(each)] = score = scored.scores[-1] if scored.scores and is_scored else 0.0
-            if is_scored and score >= self.threshold:
-                self._append(each, step, {"by": "draft", "draft_score": score})
+            score = scored.scores[-1] if scored.scores and str(step.text).strip() else None
+            each.draft_score = score
+            if score is not None and score >= self.threshold:
+                self._append(each, step, "draft")
             else:
                 rejected.append(each)
         for each, step in self._write(self.solver, rejected):
             each.solver_tokens += step.cost.steps
-            self._append(each, step, {"by": "solver", "draft_score": scores[id(each)]})
+            self._append(each, step, "solver")
 
     def _write(
         self, writer: Writer, solutions: Sequence[_Solution]
@@ -98,8 +100,10 @@ class Speculation:
             each.cost += replace(written[number][0].cost, prompt_flops=0)
         return [(each, written[number][0]) for number, each in enumerate(going_on)]
 
-    def _append(self, solution: _Solution, step: Generation, details: Json) -> None:
+    def _append(self, solution: _Solution, step: Generation, writer: str) -> None:
         solution.text += str(step.text) + (self._break if step.finish == "stop_string" else "")
-        solution.steps.append({"text": step.text} | details)
+        solution.steps.append(
+            {"text": step.text, "by": writer, "draft_score": solution.draft_score}
+        )
         if step.finish == "end_token":
             solution.finish = step.finish
