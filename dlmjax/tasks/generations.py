@@ -70,6 +70,8 @@ def read_solutions(path: Path, task: QuestionTask, files: DataFiles) -> list[Sol
         labels: Json = {name: row[name] for name in names if name in row}
         return Solution(labels, str(text), *asked(row))
 
+    if files.data or task.is_code:
+        questions()  # So that a fault in the problems is not laid to a row of this file.
     return read_each(path, solution)
 
 
