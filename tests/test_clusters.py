@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -83,13 +84,19 @@ def written(folder):
 
 @pytest.mark.parametrize("devices", DEVICES)
 def test_killed_runs_go_on_with_more_devices_to_the_same_records(unbroken, devices, tmp_path):
-    moments, whole = random.Random(0), written(unbroken[1])
-    for share in sorted(moments.uniform(0.1, 0.9) for _ in range(KILLS)):
-        process, goal = start(unbroken, tmp_path), max(share * whole, written(tmp_path) + 1)
-        while process.poll() is None and written(tmp_path) < goal:
+    moments, whole, kills = random.Random(0), written(unbroken[1]), 0
+    while kills < KILLS:
+        process, goal = start(unbroken, tmp_path), moments.uniform(written(tmp_path), whole)
+        while process.poll() is None and written(tmp_path) <= goal:
             time.sleep(0.005)
+        time.sleep(moments.uniform(0, 0.1))
         process.send_signal(moments.choice([signal.SIGKILL, signal.SIGTERM, signal.SIGINT]))
         process.wait()
+        if (tmp_path / "summary.json").exists():  # It got away, so begin again.
+            assert_same_run(tmp_path, unbroken)
+            shutil.rmtree(tmp_path)
+        else:
+            kills += 1
     with (tmp_path / "problems.jsonl").open("a") as torn:
         torn.write('{"problem": 0, "que')
     assert start(unbroken, tmp_path, devices).wait() == 0

@@ -20,7 +20,7 @@ def hub(tmp_path, monkeypatch):
     snapshot = tmp_path / "snapshots" / ("0" * 40)
     shutil.copytree(BUNDLED / "small-qwen", snapshot, ignore=shutil.ignore_patterns("model*"))
 
-    def snapshot_download(repository, revision, allow_patterns, dry_run=False):
+    def snapshot_download(repository, revision, allow_patterns, dry_run=False, **_):
         assert dry_run or "model*.safetensors" not in allow_patterns
         return [SimpleNamespace(file_size=15_200_000_000, will_download=True)]
 

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tqdm import tqdm
+
 from dlmjax.checkpoints.hub_config import parse_config
 from dlmjax.checkpoints.hub_weights import INDEX_FILE, has_all_files
 from dlmjax.checkpoints.tokenizer import TOKENIZER_FILES
@@ -18,6 +20,11 @@ BUNDLED = Path(__file__).parent.parent / "bundled"
 _HUB_ID = re.compile(r"(?P<repository>\w[\w.-]*/[\w.-]+)(@(?P<revision>[\w./-]+))?")
 _SMALL_FILES = ["generation_config.json", INDEX_FILE, *TOKENIZER_FILES]
 _WEIGHT_FILES = ["model*.safetensors"]
+
+
+class _NoBar(tqdm):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, disable=True)
 
 
 class Source(NamedTuple):
@@ -42,6 +49,7 @@ class Source(NamedTuple):
                 revision=self.revision,
                 allow_patterns=_WEIGHT_FILES,
                 dry_run=dry_run,
+                tqdm_class=_NoBar if dry_run else None,
             )
 
 
@@ -70,7 +78,9 @@ def _download(repository: str, revision: str | None) -> Source:
         config = Path(hub.hf_hub_download(repository, "config.json", revision=revision))
         parse_config(read_json(config))
         folder, commit = config.parent, config.parent.name
-        hub.snapshot_download(repository, revision=commit, allow_patterns=_SMALL_FILES)
+        hub.snapshot_download(
+            repository, revision=commit, allow_patterns=_SMALL_FILES, tqdm_class=_NoBar
+        )
     return Source(folder, commit, None if has_all_files(folder) else repository)
 
 

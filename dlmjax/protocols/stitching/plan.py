@@ -16,20 +16,11 @@ from dlmjax.settings import Stitch
 from dlmjax.tasks.generations import read_groups
 from dlmjax.tasks.questions import QUESTION_TASKS, DataFiles, Question, QuestionTask
 
-# These add, move or grade records, or name things that are identified by what they hold.
-_FREE = {"methods", "latency", "batch_size", "from_run", "separate_single"}
-_FREE |= {"time_limit", "unsafe_no_sandbox", "rsd_threshold"}
-_FREE |= {
-    "models",
-    "backbone",
-    "prm",
-    "solver",
-    "draft",
-    "data",
-    "base_data",
-    "rollouts",
-    "prompts",
-}
+# These add, move or grade records, and change none.
+_FREE = {"methods", "separate_single", "rsd_threshold", "latency", "batch_size", "from_run"}
+_FREE |= {"time_limit", "unsafe_no_sandbox", "base_data"}
+# These name things that are identified by what they hold.
+_FREE |= {"models", "backbone", "prm", "solver", "draft", "data", "rollouts", "prompts"}
 _EXPLORING = (
     "samples",
     "length",
@@ -87,17 +78,13 @@ class Plan:
         """The stages that hold answers, each with draws that every problem must have in it."""
         settings = self.settings
         one_a_seed = sampling.pool(settings.seeds, 1)
-        own = {
-            name: sampling.SINGLE if name in kinds.SEEDLESS else one_a_seed
-            for name in sorted(self._own_stages())
-        }
-        rollouts = one_a_seed if self.given else sampling.pool(settings.seeds, settings.samples)
-        solved = dict.fromkeys(selectors(0).keys() & settings.methods, one_a_seed)
-        return (
-            ({"explore": rollouts} if self.has_rollouts else {})
-            | own
-            | dict(sorted(solved.items()))
-        )
+        stages = {}
+        if self.has_rollouts:
+            stages["explore"] = sampling.pool(settings.seeds, 1 if self.given else settings.samples)
+        for name in settings.methods:
+            if name in self._own_stages() or name in selectors(0):
+                stages[name] = sampling.SINGLE if name in kinds.SEEDLESS else one_a_seed
+        return stages
 
     def models(self) -> dict[str, Json]:
         return {name: setup.describe(checkpoint) for name, checkpoint in self.checkpoints.items()}

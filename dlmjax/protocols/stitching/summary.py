@@ -139,11 +139,8 @@ def _second_score(plan: Plan, attempts: Sequence[Sequence[_Attempt]]) -> Json:
 
 def _outcome(answer: Json) -> str:
     is_cut_off = answer.get("finish") == "length" and not answer.get("is_whole")
-    return (
-        "cut_off"
-        if is_cut_off and answer["verdict"] in ("wrong", "no_answer")
-        else answer["verdict"]
-    )
+    has_failed = answer["verdict"] in ("wrong", "no_answer")
+    return "cut_off" if is_cut_off and has_failed else answer["verdict"]
 
 
 def _shares(attempts: Sequence[Sequence[_Attempt]], outcome: str) -> np.ndarray:
@@ -200,7 +197,7 @@ def _notes(plan: Plan, run: Run) -> Iterator[str]:
     if too_long := sum(record["scores"] is None for record in run.stage("score")):
         yield f"{too_long} traces were too long for the reward model, and gave no evidence."
     if trimmed := sum(bool(record["dropped"]) for record in run.stage("stitch")):
-        yield f"Evidence was trimmed for {trimmed} answers; stitch.jsonl lists what was dropped."
+        yield f"Evidence was trimmed for {trimmed} answers; its records list what was dropped."
     if "rsd" in settings.methods:
         yield "rsd reads its text again for every step, and its FLOPs and seconds include that."
     if plan.task.base and settings.data and not settings.base_data:
