@@ -32,13 +32,15 @@ class Phase(NamedTuple):
 
 def measure_ceilings(dtype: str) -> Ceilings:
     """Over a second of work each, since a GPU slows down once it draws its full power."""
-    side, copied = (8192, 2**30) if devices.has_accelerator() else (1024, 2**25)
+    side = 8192 if devices.has_accelerator() else 1024
     matrix = jax.random.normal(jax.random.key(0), (side, side), memory.activation_dtype(dtype))
-    array = jnp.arange(copied, dtype=jnp.int32)
-    return Ceilings(
-        flops=2 * side**3 / _seconds_each(jax.jit(lambda x: x @ x), matrix),
-        bytes=2 * array.nbytes / _seconds_each(jax.jit(lambda x: x + 1), array),
-    )
+    flops = 2 * side**3 / _seconds_each(jax.jit(lambda x: x @ x), matrix)
+    if devices.has_accelerator():
+        array = jnp.arange(2**30, dtype=jnp.int32)
+        return Ceilings(flops, 2 * array.nbytes / _seconds_each(jax.jit(lambda x: x + 1), array))
+    # On a CPU a copy would time the faults of its fresh pages.
+    array = jnp.ones((2**15, 2**12), jnp.float32)
+    return Ceilings(flops, array.nbytes / _seconds_each(jax.jit(lambda x: x @ x[0]), array))
 
 
 def floor_seconds(

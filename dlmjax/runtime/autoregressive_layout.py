@@ -50,8 +50,8 @@ def lay_out(
         return memory.fitting(wanted, each, least=least, reserved=reading + reserved)
 
     is_shared = samples >= _SAMPLES_PER_SLOT and longest > length
-    # cuDNN gives a slot's head one multiprocessor, which leaves most idle for few slots.
-    if is_shared or (devices.has_accelerator() and slots <= _FEW_SLOTS and prompts == 1):
+    # For few slots a single cache is slower: cuDNN leaves most of a GPU idle, and a CPU copies it.
+    if is_shared or (slots <= _FEW_SLOTS and prompts == 1):
         size = min(samples, slots, max(ceil_div(samples, _SAMPLES_PER_SLOT), slots // prompts))
         size = fitting(size, slot_bytes, is_asked=True, reserved=prompt_bytes)
         groups = fitting(
