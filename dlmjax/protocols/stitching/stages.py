@@ -94,12 +94,11 @@ def time_answers(
 ) -> None:
     """Times `stitch` one problem at a time, with all three models in memory."""
     stage, settings = run.stage("latency"), plan.settings
-    roles = explorer, prm, solver
-
-    models, selector = [role.model() for role in roles], Confident(settings.delta)
+    roles, selector = (explorer, prm, solver), Confident(settings.delta)
     wanted = sampling.missing(stage, run.problems(len(plan.questions)), sampling.SINGLE)
     for problem, _ in track(wanted, "latency"):
         answer = partial(pipeline.answer, plan.questions[problem], *roles, selector, settings)
+        models = [role.model() for role in roles]
         result, seconds = warm_seconds(partial(answer, keeps_models=True), models)
         stage.append([label(problem, 0, 0) | {"seconds": seconds, "text": result.text}])
 
