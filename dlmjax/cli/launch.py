@@ -29,7 +29,7 @@ def launch(
     if options.dry_run:
         plan = make_plan(options)
         _print_plan(plan)
-        if not any(each.source.repository for each in plan.checkpoints.values()):
+        if setup.has_all_weights(plan):
             print(f"Run folder: {_checked_folder(plan)}")
     elif options.slurm:
         slurm.require_cluster()

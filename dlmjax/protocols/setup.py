@@ -92,6 +92,11 @@ def require_room(plan: Plan) -> None:
         memory.require_room(held, plan.settings.dtype)
 
 
+def has_all_weights(plan: Plan) -> bool:
+    """Whether its identity can be read without a download."""
+    return not any(each.source.repository for each in plan.checkpoints.values())
+
+
 def folder_of(plan: Plan) -> Path:
     if plan.settings.out:
         return user_path(plan.settings.out)
@@ -102,8 +107,7 @@ def folder_of(plan: Plan) -> Path:
 @contextlib.contextmanager
 def opened(plan: Plan) -> Iterator[Run]:
     """A finished run opens on a machine that could not hold its models."""
-    is_at_hand = not any(each.source.repository for each in plan.checkpoints.values())
-    if not (is_at_hand and (folder_of(plan) / "summary.json").exists()):
+    if not (has_all_weights(plan) and (folder_of(plan) / "summary.json").exists()):
         require_room(plan)
     settings = plan.settings
     details = _details(settings) | plan.details()

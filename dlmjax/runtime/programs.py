@@ -23,7 +23,7 @@ from dlmjax.machine import core_count
 from dlmjax.runtime import devices
 
 _AXIS = "device"
-# Compiling while another thread runs a program breaks the capture of CUDA graphs.
+# Compiling while another thread launches a program breaks the capture of CUDA graphs.
 _DEVICE_LOCK = threading.Lock()
 # For many positions cuBLAS is as fast as XLA's tuned kernels and compiles in half the time.
 # For one token a sample it is slower.
