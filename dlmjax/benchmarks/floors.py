@@ -10,6 +10,7 @@ import numpy as np
 
 from dlmjax.benchmarks.workloads import Call
 from dlmjax.decoding.samplers import Diffusion
+from dlmjax.models.arrays import ceil_div
 from dlmjax.models.config import ModelConfig
 from dlmjax.runtime import devices, ledger, memory
 from dlmjax.runtime.slots import Generation
@@ -77,7 +78,7 @@ def _phases(call: Call, results: Sequence[Sequence[Generation]]) -> list[Phase]:
     sampler = call.sampler
     if sampler.cache in ("none", "blocks"):
         return [Phase(total, longest)]
-    blocks = [-(-len(each.ids) // sampler.block) for _, each in rows]
+    blocks = [ceil_div(len(each.ids), sampler.block) for _, each in rows]
     opening, cached = 0.0, 0
     for (prompt, each), opened in zip(rows, blocks, strict=True):
         full_passes = opened - (each.cost.steps > each.cost.passes)

@@ -20,7 +20,7 @@ from dlmjax.runtime.slots import Generation
 
 Models = dict[ModelConfig, Model]
 
-# A round this long is steady by itself, so it is timed once, less its compilation.
+# A round this long is steady by itself, so it is timed once.
 _LONG_ROUND = 10.0
 _SHARPNESS = 16
 
@@ -72,9 +72,9 @@ def _measure(
         results = {call: run_call(models[call.config], call, seed) for call in workload.calls}
         seconds.append(time.perf_counter() - compile_seconds() - started)
         floors.append(sum(floor_seconds(*each, dtype, ceilings) for each in results.items()))
-        if seconds[-1] > _LONG_ROUND:
+        if seed and seconds[-1] > _LONG_ROUND:
             break
-    warm, floors = (np.array(each[1:] or each) / workload.units for each in (seconds, floors))
+    warm, floors = (np.array(each[1:]) / workload.units for each in (seconds, floors))
     generations = [each for rows in results.values() for row in rows for each in row]
     scored = (
         Cost(flops=scoring_cost(call.config, length, 0).flops)

@@ -21,6 +21,7 @@ from dlmjax.decoding.draws import Draw
 from dlmjax.decoding.fill_rules import Block, Choice, Quota
 from dlmjax.decoding.samplers import Autoregressive, Sampler, Stop
 from dlmjax.errors import require_choice
+from dlmjax.models.arrays import ceil_div
 from dlmjax.models.config import ModelConfig
 
 _TOY_PROMPTS = 8
@@ -60,7 +61,7 @@ class ScriptedPasses:
 
     def __call__(self, block: Block) -> Choice:
         left = jax.random.randint(block.key, (), 1, self.most + 1) - block.passes
-        return block.best(-(-block.masked.sum() // left))
+        return block.best(ceil_div(block.masked.sum(), left))
 
 
 def _lengths(count: int, low: int, high: int) -> tuple[int, ...]:
@@ -101,7 +102,7 @@ STANDARD = {
     "stitch-prefix": Workload((_EXPLORE_PREFIX, *_STITCHING)),
     "greedy": _one(Call(QWEN_7B, (1024,), _GREEDY), times_transformers=True),
     "best-of-35": _one(Call(QWEN_7B, (1024,), _SAMPLED, 35), times_transformers=True),
-    "ragged-samples": _one(Call(QWEN_7B, _RAGGED_PROMPTS, _RAGGED_SAMPLES, 4)),
+    "ragged-samples": _one(Call(QWEN_7B, _RAGGED_PROMPTS, _RAGGED_SAMPLES)),
     "dream": _one(_DREAM, quoted_peer=2.26),
     "dream-fp8": _one(replace(_DREAM, config=replace(DREAM_7B, fp8=True)), quoted_peer=2.26),
     "llada2-block": _one(Call(LLADA2_MINI, (160,) * 4, _LLADA2), units=128),
@@ -118,6 +119,7 @@ OTHER_SHAPES = {
     "greedy-prompt-30": _one(Call(QWEN_7B, (30,), _GREEDY)),
     "greedy-prompt-3000": _one(Call(QWEN_7B, (3000,), _GREEDY)),
     "best-of-256": _one(Call(QWEN_7B, (1024,), _SAMPLED, 256)),
+    "ragged-4-samples": _one(Call(QWEN_7B, _RAGGED_PROMPTS, _RAGGED_SAMPLES, 4)),
     "greedy-qwen3": _one(Call(QWEN3_4B, (1024,), _GREEDY)),
     "rewards": _one(Call(_PRM, _lengths(256, 100, 700), None)),
 }

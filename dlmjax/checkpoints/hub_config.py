@@ -53,7 +53,7 @@ def parse_config(hub: Json) -> ModelConfig:
     )
     rotated = int(config.head_width * config.rotary_share)
     require(
-        rotated in range(2, config.head_width + 1, 2),
+        rotated in range(2, config.head_width + 1, 2) and config.head_width % rotated == 0,
         f"config.json: cannot rotate {rotated} of a head's {config.head_width} channels",
     )
     window = hub.get(family.window_key or "")

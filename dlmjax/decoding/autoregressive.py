@@ -1,5 +1,6 @@
 """The autoregressive loop: one step for one sample, mapped over a prompt's samples and prompts."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -13,8 +14,10 @@ from dlmjax.decoding.draws import Draw, Logits
 from dlmjax.decoding.parcels import Parcel, pack
 from dlmjax.models.attention import Cache
 from dlmjax.models.config import ModelConfig
-from dlmjax.models.transformer import Transformer
 from dlmjax.models.weights import Weights, assemble
+
+FEW_SLOTS = 8
+"""With no more, cuDNN's attention would leave most of a GPU idle."""
 
 
 class Group(NamedTuple):
@@ -52,8 +55,7 @@ def read_prompts(
 
 def store_prompts(groups: Group, rows: Int[Array, "prompts copies"], read: Group) -> Group:
     read = jax.tree.map(lambda field: jnp.repeat(field, rows.shape[1], axis=0), read)
-    if groups.own:
-        read = read._replace(cache=jax.tree.map(lambda x: x.swapaxes(1, 2), read.cache))
+    read = read._replace(cache=jax.tree.map(lambda x: x.swapaxes(1, 2), read.cache))
     return chunks.store(groups._replace(own=[]), rows.ravel(), read)._replace(own=groups.own)
 
 
@@ -69,7 +71,10 @@ def run_chunk(
     """Writes tokens for [groups, size] samples, and returns the number of passes."""
     samples = parcel.unpack()
     begin = jax.vmap(jax.vmap(partial(_begin, draw, roles), (0, None)))
-    step = jax.vmap(partial(_step, assemble(config, weights), draw, roles))
+    token_pass = partial(
+        assemble(config, weights).token_pass, is_crowded=samples.live.size > FEW_SLOTS
+    )
+    step = jax.vmap(partial(_step, token_pass, draw, roles))
 
     has_new = jnp.any(samples.live & (samples.written == 0))
     samples = jax.lax.cond(has_new, begin, lambda same, _: same, samples, groups.logits)
@@ -82,17 +87,21 @@ def _begin(draw: Draw, roles: TokenRoles, sample: Sample, prompt_logits: Logits)
 
 
 def _step(
-    model: Transformer, draw: Draw, roles: TokenRoles, samples: Sample, group: Group
+    token_pass: Callable[..., tuple[Array, Cache]],
+    draw: Draw,
+    roles: TokenRoles,
+    samples: Sample,
+    group: Group,
 ) -> tuple[Sample, Group]:
     last = jnp.maximum(samples.written - 1, 0)
     tokens = jnp.take_along_axis(samples.tokens, last[:, None], axis=1, mode="clip")[:, 0]
+    positions = group.length + last
     if group.own:
-        each = jax.vmap(model.token_pass, (0, 0, 0, None, None))
-        logits, own = each(tokens, last, group.own, group.cache, group.length)
+        each = jax.vmap(token_pass, (0, 0, 0, None, None))
+        logits, own = each(tokens, positions, group.own, group.cache, group.length)
         logits, group = logits[:, 0], group._replace(own=own)
     else:
-        position = group.length + last
-        logits, cache = model.window_pass(tokens, position, position[0] + 1, group.cache, None)
+        logits, cache = token_pass(tokens[0], positions[0], group.cache, [], group.length)
         group = group._replace(cache=cache)
     return jax.vmap(partial(_append, draw, roles))(samples, logits), group
 

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from dlmjax.errors import require, require_count
+from dlmjax.models.arrays import ranks
 
 Choice = Bool[Array, "block"]
 
@@ -29,10 +30,7 @@ class Block(NamedTuple):
 
     def best(self, count: Int[Array, ""] | int) -> Choice:
         """The `count` most confident masked positions. Ties go to the left."""
-        own, rival = self.confidence[:, None], self.confidence[None, :]
-        is_left = jnp.tri(len(self.masked), k=-1, dtype=bool)
-        is_ahead = self.masked & ((rival > own) | ((rival == own) & is_left))
-        return self.masked & (is_ahead.sum(axis=1) < count)
+        return self.masked & (ranks(self.confidence, among=self.masked) < count)
 
 
 class FillRule(Protocol):

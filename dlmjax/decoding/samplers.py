@@ -9,6 +9,7 @@ from dlmjax.decoding.confidences import Confidence, ModelProbability
 from dlmjax.decoding.draws import Draw
 from dlmjax.decoding.fill_rules import FillRule, LeftmostThen, Quota, Threshold
 from dlmjax.errors import require, require_choice, require_count, require_type
+from dlmjax.models.arrays import ceil_div
 from dlmjax.models.config import ModelConfig
 
 CacheKind = Literal["none", "prefix", "dual", "blocks"]
@@ -121,7 +122,7 @@ class Diffusion:
     @property
     def span(self) -> int:
         """The most positions in a rollout's blocks."""
-        return (-(-self.length // self.block) + 1) * self.block if self.aligned else self.length
+        return (ceil_div(self.length, self.block) + 1) * self.block if self.aligned else self.length
 
     @property
     def passes_per_block(self) -> int | None:

@@ -1,7 +1,7 @@
-"""The three ways in which one sequence's queries meet keys and values."""
+"""The ways in which one sequence's queries meet keys and values."""
 
-from functools import partial
-from typing import NamedTuple
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,37 +19,21 @@ class KeysValues(NamedTuple):
 
 
 Cache = list[KeysValues]
-"""An entry a layer: [positions, heads, d], or heads first where samples share a prompt."""
+"""An entry a layer: [positions, heads, d], or heads first for autoregressive samples."""
 
 
 def over_sequence(
     queries: Heads, fresh: KeysValues, *, visible: Array | None
 ) -> tuple[Heads, KeysValues]:
     """`visible` is how many positions all queries see, or each one does. None is causal."""
-    is_fused = hardware.has_fused_attention(queries.shape[-1], queries.dtype)
-    attend = partial(
-        jax.nn.dot_product_attention,
-        key=fresh.keys,
-        value=fresh.values,
-        implementation="cudnn" if is_fused else "xla",
-    )
+    attend = partial(_attend, key=fresh.keys, value=fresh.values)
     if visible is None:  # The causal mask already hides padding on the right.
         return attend(queries, is_causal=True), fresh
     if visible.ndim:
         mask = jnp.arange(len(fresh.keys)) < visible[:, None]
         # cuDNN's rule for vmap needs a mask for every head.
         return attend(queries, mask=jnp.tile(mask, (queries.shape[1], 1, 1))), fresh
-
-    def within_length(queries: Heads) -> Heads:
-        # JAX 0.10 can vmap the cuDNN kernel only if both lengths vary with the batch.
-        keys_seen, queries_seen = visible[None], 0 * visible[None] + len(queries)
-        return attend(queries, key_value_seq_lengths=keys_seen, query_seq_lengths=queries_seen)
-
-    if len(queries) > 1:
-        return within_length(queries), fresh
-    # One token's heads stand in as positions, so that those which share keys read them once.
-    grouped = queries.reshape(fresh.keys.shape[1], -1, queries.shape[-1]).swapaxes(0, 1)
-    return within_length(grouped).swapaxes(0, 1).reshape(queries.shape), fresh
+    return attend(queries, **_lengths(visible[None], len(queries))), fresh
 
 
 def over_window(
@@ -74,27 +58,58 @@ def over_prompt_and_own(
     queries: Heads,
     fresh: KeysValues,
     *,
-    prompt: KeysValues,
+    prompt: KeysValues | None,
     prompt_length: Scalar,
     own: KeysValues,
-    index: Scalar,
+    position: Scalar,
 ) -> tuple[Heads, KeysValues]:
-    """Attends from a sample's token `index` to its prompt and to its own tokens so far.
+    """Attends from a sample's newest token to its own cache, and to its prompt's if that is apart.
 
-    The two caches stay apart, so that samples mapped over one prompt read a single copy of it.
+    Samples that are mapped over one prompt then read a single copy of it.
     """
-    own = jax.tree.map(lambda old, new: old.at[:, index].set(new[0], mode="drop"), own, fresh)
-    kv_heads, prompt_capacity, head_width = prompt.keys.shape
-    grouped = queries.reshape(kv_heads, -1, head_width)
+    index = position if prompt is None else position - prompt_length
+    own = _with_token(own, fresh, index)
+    parts = [(own, index + 1)] if prompt is None else [(prompt, prompt_length), (own, index + 1)]
+    grouped = queries.reshape(len(own.keys), -1, queries.shape[-1])
+    product = partial(jnp.einsum, preferred_element_type=jnp.float32)
 
-    def scores(keys: Array, visible: Scalar) -> Array:
-        products = jnp.einsum("kgd,ksd->kgs", grouped, keys, preferred_element_type=jnp.float32)
-        return jnp.where(jnp.arange(keys.shape[1]) < visible, products * head_width**-0.5, -jnp.inf)
+    def scores(kept: KeysValues, visible: Scalar) -> Array:
+        scaled = product("kgd,ksd->kgs", grouped, kept.keys) * queries.shape[-1] ** -0.5
+        return jnp.where(jnp.arange(scaled.shape[-1]) < visible, scaled, -jnp.inf)
 
-    def mix(weights: Array, values: Array) -> Array:
-        return jnp.einsum("kgs,ksd->kgd", weights, values, preferred_element_type=jnp.float32)
+    joined = jax.nn.softmax(jnp.concatenate([scores(*part) for part in parts], axis=-1))
+    weights = jnp.split(
+        joined.astype(queries.dtype), [kept.keys.shape[1] for kept, _ in parts[:-1]], -1
+    )
+    mixes = [
+        product("kgs,ksd->kgd", w, kept.values) for w, (kept, _) in zip(weights, parts, strict=True)
+    ]
+    return reduce(jnp.add, mixes).astype(queries.dtype).reshape(queries.shape), own
 
-    both = jnp.concatenate([scores(prompt.keys, prompt_length), scores(own.keys, index + 1)], -1)
-    on_prompt, on_own = jnp.split(jax.nn.softmax(both).astype(queries.dtype), [prompt_capacity], -1)
-    attended = mix(on_prompt, prompt.values) + mix(on_own, own.values)
-    return attended.astype(queries.dtype).reshape(queries.shape), own
+
+def over_own(
+    queries: Heads, fresh: KeysValues, *, own: KeysValues, position: Scalar
+) -> tuple[Heads, KeysValues]:
+    """The same without a prompt apart, in a kernel that skips the cache's empty positions."""
+    own = _with_token(own, fresh, position)
+    # The heads that share keys stand in as positions, so that they read them once.
+    grouped = queries.reshape(len(own.keys), -1, 1, queries.shape[-1])
+    lengths = _lengths(jnp.full(len(grouped), position + 1), grouped.shape[1])
+    attended = _attend(grouped, key=own.keys[:, :, None], value=own.values[:, :, None], **lengths)
+    return attended.reshape(queries.shape), own
+
+
+def _with_token(own: KeysValues, fresh: KeysValues, index: Scalar) -> KeysValues:
+    return jax.tree.map(lambda old, new: old.at[:, index].set(new[0], mode="drop"), own, fresh)
+
+
+def _attend(queries: Array, **arguments: Any) -> Array:
+    is_fused = hardware.has_fused_attention(queries.shape[-1], queries.dtype)
+    return jax.nn.dot_product_attention(
+        queries, **arguments, implementation="cudnn" if is_fused else "xla"
+    )
+
+
+def _lengths(keys: Array, queries: int) -> dict[str, Array]:
+    # JAX 0.10 can vmap the cuDNN kernel only if both lengths vary with the batch.
+    return {"key_value_seq_lengths": keys, "query_seq_lengths": 0 * keys + queries}

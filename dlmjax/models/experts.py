@@ -6,6 +6,7 @@ from flax import nnx
 from jax.lax import collapse
 from jaxtyping import Array, Float, Int
 
+from dlmjax.models.arrays import ranks
 from dlmjax.models.config import ExpertsConfig
 from dlmjax.models.grouped_product import grouped_product, lay_out
 from dlmjax.models.parts import Hidden, Linear, gated
@@ -25,8 +26,8 @@ class Router(nnx.Module):
         logits = jnp.einsum("pi,ei->pe", x, self.weight[...], preferred_element_type=jnp.float32)
         affinities = jax.nn.sigmoid(logits)
         grouped = (affinities + self.bias[...]).reshape(len(x), config.groups, -1)
-        group_scores = jnp.sum(grouped, axis=-1, where=_ranks(grouped) < 2)
-        is_open = _ranks(group_scores) < config.chosen_groups
+        group_scores = jnp.sum(grouped, axis=-1, where=ranks(grouped) < 2)
+        is_open = ranks(group_scores) < config.chosen_groups
         candidates = jnp.where(is_open[..., None], grouped, -jnp.inf).reshape(len(x), -1)
         _, chosen = jax.lax.top_k(candidates, config.chosen)
         weights = jnp.take_along_axis(affinities, chosen, axis=-1)
@@ -75,10 +76,3 @@ def _pool_the_batch(
     """Groups the tokens of all sequences together, so that each expert is fetched once."""
     outputs = _through_experts(collapse(x, 0, 2), collapse(chosen, 0, 2), gate_up, down)
     return outputs.reshape(size, -1, *outputs.shape[1:]), True
-
-
-def _ranks(scores: Array) -> Array:
-    """0 for the largest along the last axis; ties go to the left. Cheaper than a short sort."""
-    own, rival = scores[..., :, None], scores[..., None, :]
-    is_left = jnp.tri(scores.shape[-1], k=-1, dtype=bool)
-    return jnp.sum((rival > own) | ((rival == own) & is_left), axis=-1)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from dlmjax.models import hardware
+from dlmjax.models.arrays import ceil_div
 
 GRAIN = 16
 """Every run starts at a multiple of this."""
@@ -32,7 +33,7 @@ class Tiles(NamedTuple):
 def lay_out(sizes: Int[Array, "groups"], total: int) -> tuple[Int[Array, "groups"], int, Tiles]:
     """For runs of `total` rows in all: where each starts, the rows to allocate, and the tiles."""
     most_runs = min(total, len(sizes))
-    padded, tile_counts = -(-sizes // GRAIN) * GRAIN, -(-sizes // HEIGHT)
+    padded, tile_counts = ceil_div(sizes, GRAIN) * GRAIN, ceil_div(sizes, HEIGHT)
     run_starts, tile_ends = jnp.cumsum(padded) - padded, jnp.cumsum(tile_counts)
     numbers = jnp.arange((total + most_runs * (HEIGHT - 1)) // HEIGHT)
     groups = jnp.sum(numbers[:, None] >= tile_ends[:-1], axis=1)

@@ -1,6 +1,7 @@
 """The decoder that every family shares, written for one sequence; callers vmap it."""
 
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 
 import jax
 import jax.numpy as jnp
@@ -97,15 +98,24 @@ class Transformer(nnx.Module):
         return self._run(ids, positions, attends, rows)
 
     def token_pass(
-        self, token: Scalar, index: Scalar, own: Cache, prompt: Cache, prompt_length: Scalar
+        self,
+        token: Scalar,
+        position: Scalar,
+        own: Cache,
+        prompt: Cache,
+        prompt_length: Scalar,
+        is_crowded: bool,
     ) -> tuple[Array, Cache]:
-        """Computes a sample's token number `index`, after a prompt whose cache is shared."""
-        place = {"prompt_length": prompt_length, "index": index}
-        attends = [
-            Partial(attention.over_prompt_and_own, prompt=shared, own=kept, **place)
-            for shared, kept in zip(prompt, own, strict=True)
-        ]
-        return self._run(token[None], (prompt_length + index)[None], attends, None)
+        """Computes a sample's newest token. Without a `prompt` cache, its `own` holds that too."""
+        if is_crowded and not prompt:
+            attends = [Partial(attention.over_own, own=kept, position=position) for kept in own]
+        else:
+            place = {"prompt_length": prompt_length, "position": position}
+            attends = [
+                Partial(attention.over_prompt_and_own, prompt=shared, own=kept, **place)
+                for shared, kept in zip_longest(prompt, own)
+            ]
+        return self._run(token[None], position[None], attends, None)
 
     def _visible(self, positions: Ids, length: Scalar) -> Array:
         """How many positions each of these sees, or one number if they all see as many."""
@@ -138,15 +148,17 @@ def _head(config: ModelConfig) -> StepHead | Linear | None:
 
 
 def _rotation(positions: Ids, config: ModelConfig) -> Rotation:
+    """Over [positions, 1, runs, 2, half]: a head's first run of channels turns, and no other."""
     rotated = int(config.head_width * config.rotary_share)
     exponents = np.arange(0, rotated, 2, dtype=np.float32) / rotated
-    angles = positions[:, None, None] * (1 / np.float32(config.rope_theta) ** exponents)
-    return jnp.cos(angles), jnp.sin(angles)
+    speeds = np.zeros((config.head_width // rotated, 1, rotated // 2), np.float32)
+    speeds[0] = 1 / np.float32(config.rope_theta) ** exponents
+    angles = positions[:, None, None, None, None] * speeds
+    return jnp.cos(angles), jnp.sin(angles) * np.array([[-1], [1]], np.float32)
 
 
 def _rotate(heads: Heads, rotation: Rotation) -> Heads:
+    """With no concatenation, so that XLA can fuse it into whatever reads the result."""
     cos, sin = rotation
-    half = cos.shape[-1]
-    low, high, rest = jnp.split(heads.astype(jnp.float32), [half, 2 * half], axis=-1)
-    turned = [low * cos - high * sin, high * cos + low * sin, rest]
-    return jnp.concatenate(turned, axis=-1).astype(heads.dtype)
+    halves = heads.astype(jnp.float32).reshape(*heads.shape[:2], *sin.shape[2:])
+    return (halves * cos + halves[..., ::-1, :] * sin).astype(heads.dtype).reshape(heads.shape)

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from dlmjax.decoding.autoregressive import FEW_SLOTS
+from dlmjax.models.arrays import ceil_div
 from dlmjax.runtime import devices, memory, planning
 from dlmjax.runtime.engine import Engine
-from dlmjax.runtime.planning import ceil_div
 from dlmjax.runtime.slots import Job
 
 # A group waits for its slowest sample. Several samples a slot, in turn, even that out.
 _SAMPLES_PER_SLOT = 4
 # A prompt waits until it can have all its copies, so they must be a small share of the slots.
 _SLOTS_PER_COPY = 16
-_FEW_SLOTS = 8
 # Once the caches are this many times the weights, sharing the weights further gains nothing.
 _MOST_CACHE = 8
 
@@ -49,9 +49,7 @@ def lay_out(
         least = wanted if batch_size and is_asked else 1
         return memory.fitting(wanted, each, least=least, reserved=reading + reserved)
 
-    is_shared = samples >= _SAMPLES_PER_SLOT and longest > length
-    # For few slots a single cache is slower: cuDNN leaves most of a GPU idle, and a CPU copies it.
-    if is_shared or (slots <= _FEW_SLOTS and prompts == 1):
+    if samples >= _SAMPLES_PER_SLOT and longest > length:
         size = min(samples, slots, max(ceil_div(samples, _SAMPLES_PER_SLOT), slots // prompts))
         size = fitting(size, slot_bytes, is_asked=True, reserved=prompt_bytes)
         groups = fitting(
@@ -62,9 +60,7 @@ def lay_out(
     capacity = planning.rung(width + length, 8)
     each = slot_bytes + memory.cache_bytes(config, dtype, capacity - length)
     if not batch_size:
-        slots = min(
-            slots, max(_FEW_SLOTS, _MOST_CACHE * memory.weight_bytes(config, dtype) // each)
-        )
+        slots = min(slots, max(FEW_SLOTS, _MOST_CACHE * memory.weight_bytes(config, dtype) // each))
     slots = fitting(slots, each, is_asked=prompts == 1)
     copies = min(samples, max(1, slots // min(prompts, _SLOTS_PER_COPY)))
     return Layout(slots, 1, False, copies, capacity, longest)

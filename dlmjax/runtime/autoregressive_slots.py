@@ -11,6 +11,7 @@ from dlmjax.decoding import autoregressive
 from dlmjax.decoding.autoregressive import Group, Sample
 from dlmjax.decoding.parcels import pack
 from dlmjax.decoding.samplers import Autoregressive
+from dlmjax.models.arrays import ceil_div
 from dlmjax.models.attention import Cache
 from dlmjax.runtime import devices, ledger, planning
 from dlmjax.runtime.autoregressive_layout import Layout, lay_out
@@ -43,8 +44,8 @@ class AutoregressiveSlots(Slots):
         requests: Sequence[Sequence[Job]],
         batch_size: int | None,
     ) -> None:
-        shares = planning.ceil_div(engine.device_count, len(requests))
-        requests = in_parts(requests, planning.ceil_div(max(map(len, requests)), shares))
+        shares = ceil_div(engine.device_count, len(requests))
+        requests = in_parts(requests, ceil_div(max(map(len, requests)), shares))
         self._sampler = sampler
         self._saturating = devices.saturating_positions(engine.config)
         self._requests = deque(requests)
@@ -134,7 +135,7 @@ class AutoregressiveSlots(Slots):
 
     def _reading_size(self, width: int) -> int:
         most = max(1, self._layout.groups // self._layout.copies)
-        return min(most, planning.ceil_div(self._saturating, width))
+        return min(most, ceil_div(self._saturating, width))
 
     def _reading(self, width: int, prompts: Sequence[Sequence[np.ndarray]]) -> Call:
         ids, lengths = planning.padded_batch(prompts, self._reading_size(width), width)
@@ -169,10 +170,9 @@ class AutoregressiveSlots(Slots):
     def _group_shapes(self, layout: Layout, *leading: int) -> Group:
         shapes, heads = self.engine.cache_shapes, self.engine.config.kv_heads
         rows = (*leading, layout.groups)
-        if not layout.has_own_caches:
-            return self._with_prompts(shapes(*rows, layout.capacity, heads), [], *rows)
         own = shapes(*rows, layout.group_size, heads, self._sampler.length)
-        return self._with_prompts(shapes(*rows, heads, layout.capacity), own, *rows)
+        cache = shapes(*rows, heads, layout.capacity)
+        return self._with_prompts(cache, own if layout.has_own_caches else [], *rows)
 
     def _with_prompts(self, cache: Cache, own: Cache, *rows: int) -> Group:
         length = jax.ShapeDtypeStruct(rows, np.int32)

@@ -7,9 +7,9 @@ import numpy as np
 
 from dlmjax.decoding.diffusion import UNFILLED, Pass, PassKind, Rollout
 from dlmjax.decoding.samplers import Diffusion
+from dlmjax.models.arrays import ceil_div
 from dlmjax.runtime import devices, memory, planning
 from dlmjax.runtime.engine import Engine
-from dlmjax.runtime.planning import ceil_div
 from dlmjax.runtime.slots import Job
 
 # Passes come in this many widths up to the widest, each of which is a compilation.

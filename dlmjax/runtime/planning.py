@@ -4,11 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dlmjax.models.arrays import ceil_div
+
 _LEAST_FILL = 0.5
-
-
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
 
 
 def rung(length: int, per_doubling: int = 16) -> int:

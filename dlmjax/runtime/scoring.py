@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from dlmjax.checkpoints.tokenizer import STEP_MARKER, Tokenizer
 from dlmjax.errors import DlmjaxError, require
+from dlmjax.models.arrays import ceil_div
 from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import Weights, assemble
 from dlmjax.runtime import devices, memory, planning
@@ -90,8 +91,8 @@ def step_rewards(engine: Engine, traces: Sequence[MarkedTrace]) -> list[list[flo
 def _batch_size(engine: Engine, width: int, traces: int) -> int:
     """A power of two, so that later calls compile nothing."""
     each = memory.pass_bytes(engine.config, engine.dtype, width, predicted=0)
-    busy = planning.ceil_div(devices.busy_positions(engine.config), width)
-    wanted = min(busy, planning.ceil_div(traces, engine.device_count))
+    busy = ceil_div(devices.busy_positions(engine.config), width)
+    wanted = min(busy, ceil_div(traces, engine.device_count))
     return 1 << (memory.fitting(wanted, each, least=1).bit_length() - 1)
 
 
