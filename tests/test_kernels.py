@@ -1,6 +1,7 @@
 """Each fast path against its plain twin. Those that need a GPU skip without one."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +10,8 @@ import pytest
 from safetensors.numpy import load_file
 
 import dlmjax
+from dlmjax.models import attention, hardware, parts
 from dlmjax.models import grouped_product as grouped
-from dlmjax.models import hardware
 from dlmjax.models.weights import assemble
 from tests.support import GOLDEN, TINY, mixed_prompts, random_model
 
@@ -44,6 +45,36 @@ def test_the_hopper_kernel_lowers_with_this_jax(monkeypatch):
     assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
+@pytest.mark.parametrize("batch", [(), (1, 1), (1, 3), (3, 1)])
+def test_a_lone_row_is_multiplied_as_many_are(batch):
+    rows = jax.random.normal(jax.random.key(0), (*batch, 1, 64), jnp.bfloat16)
+    weight = jax.random.normal(jax.random.key(1), (48, 64), jnp.bfloat16)
+    product = parts.row_product
+    for _ in batch:
+        product = jax.vmap(product, (0, None))
+    assert (
+        error(product(rows, weight), np.asarray(rows, float) @ np.asarray(weight, float).T) < 1e-5
+    )
+
+
+@pytest.mark.parametrize("kv_heads", [1, 2, 6])
+def test_a_crowd_of_samples_attends_as_a_lone_one_does(kv_heads):
+    keys = iter(jax.random.split(jax.random.key(0), 5))
+
+    def normal(*shape):
+        return jax.random.normal(next(keys), (3, *shape, 128), jnp.bfloat16)
+
+    queries, positions = normal(1, 6), jnp.array([0, 17, 63])
+    fresh = attention.KeysValues(normal(1, kv_heads), normal(1, kv_heads))
+    own = attention.KeysValues(normal(kv_heads, 64), normal(kv_heads, 64))
+    plain = partial(attention.over_prompt_and_own, prompt=None, prompt_length=0)
+    (found, _), (expected, _) = (
+        jax.jit(jax.vmap(attend))(queries, fresh, own=own, position=positions)
+        for attend in (attention.over_own, plain)
+    )
+    assert error(found, expected) < 0.01
+
+
 @needs_gpu
 @pytest.mark.parametrize("family", ["dream", "llada", "llada2_moe", "qwen2_prm"])
 def test_fused_attention_in_bfloat16_is_as_close_to_float32_as_plain_attention(family, monkeypatch):
@@ -66,10 +97,11 @@ def test_fused_attention_in_bfloat16_is_as_close_to_float32_as_plain_attention(f
 
 
 @needs_gpu
-def test_bfloat16_decoding_picks_tokens_that_float32_ranks_at_the_top():
+@pytest.mark.parametrize("count", [1, 4, 12])
+def test_bfloat16_decoding_picks_tokens_that_float32_ranks_at_the_top(count):
     exact = random_model(replace(TINY, head_width=128, vocab_size=512))
     weights = {name: weight.astype(jnp.bfloat16) for name, weight in exact.weights.items()}
-    prompts = mixed_prompts([5, 17, 30, 31], 512)
+    prompts = mixed_prompts(([5, 17, 30, 31] * 3)[:count], 512)
     results = dlmjax.Model("narrow", exact.config, weights).generate(prompts)
     for prompt, [generation] in zip(prompts, results, strict=True):
         logits = exact.logits(np.pad(prompt + generation.ids, (0, 40 - len(prompt))))

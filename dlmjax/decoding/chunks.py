@@ -1,6 +1,7 @@
 """What the two loops share: the roles of tokens, and when the device hands back to the host."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax
@@ -73,13 +74,14 @@ def select(condition: Bool[Array, ""], chosen: Tree, otherwise: Tree) -> Tree:
 
 def store(slots: Tree, rows: Int[Array, "rows"] | None, fresh: Tree) -> Tree:
     """Writes `fresh` at the start of `rows`. Rows past the last slot are dropped."""
+    return jax.tree.map(partial(_write, rows), slots, fresh)
 
-    def write(old: Array, new: Array) -> Array:
-        if rows is None:
-            return jax.lax.dynamic_update_slice(old, new, [0] * old.ndim)
-        return old.at[rows, *map(slice, new.shape[1:])].set(new, mode="drop", unique_indices=True)
 
-    return jax.tree.map(write, slots, fresh)
+@jax.jit  # Every layer's cache has one shape, which is then traced once.
+def _write(rows: Array | None, old: Array, new: Array) -> Array:
+    if rows is None:
+        return jax.lax.dynamic_update_slice(old, new, [0] * old.ndim)
+    return old.at[rows, *map(slice, new.shape[1:])].set(new, mode="drop", unique_indices=True)
 
 
 def step_key(key_data: Array, step: Array | int) -> Array:

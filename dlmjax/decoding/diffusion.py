@@ -169,6 +169,7 @@ def _predicting_rows(config: ModelConfig, positions: Array) -> Array:
     return jnp.maximum(positions - 1, 0) if config.shifted else positions
 
 
+@partial(jax.jit, static_argnums=0)  # Passes of every width share one trace of it.
 def _fill(
     sampler: Diffusion,
     roles: TokenRoles,

@@ -1,6 +1,6 @@
 """The ways in which one sequence's queries meet keys and values."""
 
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -69,7 +69,6 @@ def over_prompt_and_own(
     """
     index = position if prompt is None else position - prompt_length
     own = _with_token(own, fresh, index)
-    parts = [(own, index + 1)] if prompt is None else [(prompt, prompt_length), (own, index + 1)]
     grouped = queries.reshape(len(own.keys), -1, queries.shape[-1])
     product = partial(jnp.einsum, preferred_element_type=jnp.float32)
 
@@ -77,14 +76,20 @@ def over_prompt_and_own(
         scaled = product("kgd,ksd->kgs", grouped, kept.keys) * queries.shape[-1] ** -0.5
         return jnp.where(jnp.arange(scaled.shape[-1]) < visible, scaled, -jnp.inf)
 
-    joined = jax.nn.softmax(jnp.concatenate([scores(*part) for part in parts], axis=-1))
-    weights = jnp.split(
-        joined.astype(queries.dtype), [kept.keys.shape[1] for kept, _ in parts[:-1]], -1
-    )
-    mixes = [
-        product("kgs,ksd->kgd", w, kept.values) for w, (kept, _) in zip(weights, parts, strict=True)
-    ]
-    return reduce(jnp.add, mixes).astype(queries.dtype).reshape(queries.shape), own
+    def mix(weights: Array, kept: KeysValues) -> Array:
+        return product("kgs,ksd->kgd", weights.astype(queries.dtype), kept.values)
+
+    on_own = scores(own, index + 1)
+    if prompt is None:
+        attended = mix(jax.nn.softmax(on_own), own)
+    else:
+        # One softmax over both caches, without the copy that joining their scores would make.
+        on_prompt = scores(prompt, prompt_length)
+        top = jnp.maximum(on_prompt.max(axis=-1), on_own.max(axis=-1))[..., None]
+        on_prompt, on_own = jnp.exp(on_prompt - top), jnp.exp(on_own - top)
+        total = (on_prompt.sum(axis=-1) + on_own.sum(axis=-1))[..., None]
+        attended = (mix(on_prompt, prompt) + mix(on_own, own)) / total
+    return attended.astype(queries.dtype).reshape(queries.shape), own
 
 
 def over_own(

@@ -14,6 +14,11 @@ def has_grouped_product(dtype: jax.typing.DTypeLike) -> bool:
     return _nvidia_generation() == 9 and dtype == jnp.bfloat16
 
 
+def has_fast_row_sums(inputs: int, dtype: jax.typing.DTypeLike) -> bool:
+    """XLA splits a longer sum over several kernels, which is slower than a matrix product."""
+    return _nvidia_generation() >= 8 and dtype == jnp.bfloat16 and inputs <= 8192
+
+
 def _nvidia_generation() -> int:
     major = getattr(jax.local_devices()[0], "compute_capability", "").partition(".")[0]
     return int(major) if major.isdigit() else 0

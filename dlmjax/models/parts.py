@@ -5,6 +5,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
+from dlmjax.models import hardware
+
 Hidden = Float[Array, "positions width"]
 
 FP8 = jnp.float8_e4m3fn
@@ -28,7 +30,10 @@ class Linear(nnx.Module):
         return y if self.bias is None else y + self.bias[...]
 
     def _product(self, x: Array, dtype: jax.typing.DTypeLike | None) -> Array:
-        return jnp.einsum("...i,oi->...o", x, self.weight[...], preferred_element_type=dtype)
+        weight = self.weight[...]
+        if len(x) == 1 and hardware.has_fast_row_sums(x.shape[-1], x.dtype):
+            return row_product(x, weight).astype(dtype or x.dtype)
+        return _matrix_product(x, weight, dtype)
 
 
 class RMSNorm(nnx.Module):
@@ -40,6 +45,23 @@ class RMSNorm(nnx.Module):
         wide = x.astype(jnp.float32)
         normed = wide * jax.lax.rsqrt(jnp.mean(wide**2, axis=-1, keepdims=True) + self.eps)
         return normed.astype(x.dtype) * self.scale[...]
+
+
+@jax.custom_batching.custom_vmap
+def row_product(row: Array, weight: Array) -> Array:
+    """For one row, multiplying and summing fetches the weights faster than a matrix kernel does."""
+    return jnp.sum(row[..., None, :].astype(jnp.float32) * weight, axis=-1)
+
+
+@row_product.def_vmap
+def _unless_many(size: int, _: list[bool], rows: Array, weight: Array) -> tuple[Array, bool]:
+    if size == 1:
+        return row_product(rows, weight), True
+    return _matrix_product(rows, weight, jnp.float32), True
+
+
+def _matrix_product(x: Array, weight: Array, dtype: jax.typing.DTypeLike | None) -> Array:
+    return jnp.einsum("...i,oi->...o", x, weight, preferred_element_type=dtype)
 
 
 def gated(gate_and_up: Array) -> Array:

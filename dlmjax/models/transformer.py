@@ -10,7 +10,7 @@ from flax import nnx
 from jax.tree_util import Partial
 from jaxtyping import Array, Int
 
-from dlmjax.models import attention
+from dlmjax.models import attention, hardware
 from dlmjax.models.attention import Cache, Heads, KeysValues, Scalar
 from dlmjax.models.config import ExpertsConfig, ModelConfig
 from dlmjax.models.experts import Experts
@@ -107,7 +107,8 @@ class Transformer(nnx.Module):
         is_crowded: bool,
     ) -> tuple[Array, Cache]:
         """Computes a sample's newest token. Without a `prompt` cache, its `own` holds that too."""
-        if is_crowded and not prompt:
+        is_fused = hardware.has_fused_attention(self.config.head_width, own[0].keys.dtype)
+        if is_fused and is_crowded and not prompt:
             attends = [Partial(attention.over_own, own=kept, position=position) for kept in own]
         else:
             place = {"prompt_length": prompt_length, "position": position}

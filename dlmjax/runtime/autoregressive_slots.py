@@ -2,6 +2,8 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -27,7 +29,8 @@ _TAKE = Program(lambda field, rows: field[rows])
 
 # Fewer slots mean another compilation, which only a long tail repays.
 _PASSES_BEFORE_SHRINKING = 64
-_SIZES_PER_DOUBLING = 4
+_fewer_slots = partial(planning.rung, per_doubling=4, finest=8)
+_WIDE_SLOTS = 64
 
 
 class _Opened(NamedTuple):
@@ -110,14 +113,15 @@ class AutoregressiveSlots(Slots):
                 rows[device, number, : len(groups)] = groups
                 served[device, groups[0], 0] = True
         prompts = [[prompt for prompt, _ in batch] for batch in batches]
-        read, reading = programs.run(self._reading(width, prompts), self._first_calls)
-        self._groups, storing = programs.run(_STORE(self._groups, rows, read), self._first_calls)
-        self.charge(served, reading + storing, size * width)
+        read, seconds = programs.run(self._reading(width, prompts), self._first_calls)
+        # The next call queues behind this short one, and is charged for the wait.
+        self._groups, _ = programs.start(_STORE(self._groups, rows, read), self._first_calls)
+        self.charge(served, seconds, size * width)
         self._passes_since_reading = 0
 
     def _shrink(self) -> None:
         is_busy = self._busy_groups()
-        count = planning.rung(max(1, int(is_busy.sum(axis=1).max())), _SIZES_PER_DOUBLING)
+        count = _fewer_slots(max(1, int(is_busy.sum(axis=1).max())))
         if count >= is_busy.shape[1] or not is_busy.any():
             return
         rows = np.argsort(~is_busy, axis=1, kind="stable")[:, :count].astype(np.int32)
@@ -126,8 +130,7 @@ class AutoregressiveSlots(Slots):
         fields, structure = jax.tree.flatten(self._groups)
         del self._groups  # One array at a time, so that two whole caches never coexist.
         for number in range(len(fields)):
-            fields[number], seconds = self.engine.programs.run(_TAKE(fields[number], rows))
-            self.charge(self.state.live, seconds, 0)
+            fields[number], _ = self.engine.programs.start(_TAKE(fields[number], rows))
         self._groups = jax.tree.unflatten(structure, fields)
 
     def _width(self, prompt: np.ndarray) -> int:
@@ -144,7 +147,8 @@ class AutoregressiveSlots(Slots):
     def _chunk(self, groups: Group, state: Sample) -> Call:
         engine, draw = self.engine, self._sampler.draw
         shared = engine.weights, self.endings.roles
-        return _CHUNK(*shared, groups, pack(state), config=engine.config, draw=draw)
+        program = replace(_CHUNK, is_wide=state.live[0].size > _WIDE_SLOTS)
+        return program(*shared, groups, pack(state), config=engine.config, draw=draw)
 
     def _first_calls(self) -> Iterator[Call]:
         engine, count = self.engine, self.engine.device_count
@@ -160,7 +164,7 @@ class AutoregressiveSlots(Slots):
         device_count, groups = self._waiting.shape
         if groups == self._layout.groups:
             return
-        for count in {planning.rung(count, _SIZES_PER_DOUBLING) for count in range(1, groups)}:
+        for count in set(map(_fewer_slots, range(1, groups))):
             rows = np.zeros((device_count, count), int)
             state = jax.tree.map(lambda field, rows=rows: take_rows(field, rows), self.state)
             yield self._chunk(

@@ -9,9 +9,9 @@ from dlmjax.models.arrays import ceil_div
 _LEAST_FILL = 0.5
 
 
-def rung(length: int, per_doubling: int = 16) -> int:
-    """Rounds up to one of a few multiples of 16 between two powers of two."""
-    grain = max(16, (1 << length.bit_length()) // (2 * per_doubling))
+def rung(length: int, per_doubling: int = 16, finest: int = 16) -> int:
+    """Rounds up to one of a few multiples of `finest` between two powers of two."""
+    grain = max(finest, (1 << length.bit_length()) // (2 * per_doubling))
     return ceil_div(length, grain) * grain
 
 
@@ -27,7 +27,7 @@ def buckets(lengths: Sequence[int]) -> list[list[int]]:
 
 def reading_width(length: int, longest: int, saturating: int) -> int:
     """The padded width of a causal pass. Few are in use, so that later calls compile nothing."""
-    return min(rung(max(length, saturating // 4), 2), rung(longest, 8))
+    return min(rung(max(length, saturating // 4), 4), rung(longest, 8))
 
 
 def balanced(jobs: int, most: int) -> int:

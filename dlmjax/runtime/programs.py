@@ -4,6 +4,7 @@ Every array but the shared ones has a row for each device, and devices exchange 
 """
 
 import contextlib
+import gc
 import os
 import threading
 import time
@@ -26,14 +27,8 @@ _AXIS = "device"
 # Compiling while another thread launches a program breaks the capture of CUDA graphs.
 _DEVICE_LOCK = threading.Lock()
 # For many positions cuBLAS is as fast as XLA's tuned kernels and compiles in half the time.
-# For one token a sample it is slower.
+# For few it is slower.
 _WIDE_PASS_OPTIONS: dict[str, str | bool] = {"xla_gpu_enable_triton_gemm": False}
-# With its loops inside the CUDA graph, the GPU does not wait for the host between two passes.
-_OPTIONS: dict[str, str | bool] = {
-    "xla_gpu_enable_command_buffer": (
-        "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,CONDITIONAL,WHILE"
-    )
-}
 
 
 @dataclass(frozen=True)
@@ -122,7 +117,7 @@ class Programs:
     def _compile(self, calls: Sequence[Call]) -> None:
         started = time.perf_counter()
         missing = {call.key(): call for call in calls if call.key() not in self._compiled}
-        with ThreadPoolExecutor(core_count()) as pool:
+        with ThreadPoolExecutor(core_count()) as pool, _without_collection():
             compiling = {
                 key: pool.submit(_compile, self._lower(call), call.program)
                 for key, call in missing.items()
@@ -144,7 +139,7 @@ class Programs:
 
 
 def _compile(lowered: jax.stages.Lowered, program: Program) -> _Compiled:
-    executable = lowered.compile(_OPTIONS | (_WIDE_PASS_OPTIONS if program.is_wide else {}))
+    executable = lowered.compile(_WIDE_PASS_OPTIONS if program.is_wide else None)
     sizes: Any = executable.memory_analysis()
     return _Compiled(executable, sizes.output_size_in_bytes + sizes.temp_size_in_bytes)
 
@@ -171,11 +166,23 @@ def _out_of_memory_as_error() -> Iterator[None]:
         ) from error
 
 
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Tracing makes millions of objects, and searching for cycles takes a fifth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _enable_persistent_cache() -> None:
     if jax.config.jax_compilation_cache_dir is not None:  # type: ignore[attr-defined]
         return
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     compilation_cache.set_cache_dir(str(home / "dlmjax" / "compiled"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
     # JAX decides at its first compilation whether it has a cache; make it look again.
     compilation_cache.reset_cache()

@@ -1,7 +1,8 @@
 """Step rewards from a reward model: one causal pass a trace, in batches."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -63,37 +64,39 @@ def mark_steps(tokenizer: Tokenizer, question: str, steps: Sequence[str]) -> Mar
 
 
 def step_rewards(engine: Engine, traces: Sequence[MarkedTrace]) -> list[list[float]]:
-    longest = max((len(trace.ids) for trace in traces), default=0)
-    saturating = devices.saturating_positions(engine.config)
-    by_width = defaultdict(list)
-    for index, trace in enumerate(traces):
-        by_width[planning.reading_width(len(trace.ids), longest, saturating)].append(index)
+    """Longest first, each batch as wide as its first trace."""
     count = engine.device_count
-    sizes = {width: _batch_size(engine, width, len(own)) for width, own in by_width.items()}
+    waiting = deque(sorted(range(len(traces)), key=lambda index: -len(traces[index].ids)))
 
-    def call(width: int, batch: Sequence[int] = ()) -> Call:
+    def call(shape: tuple[int, int], batch: Sequence[int] = ()) -> Call:
         dealt = [[traces[index].ids for index in batch[device::count]] for device in range(count)]
-        ids, lengths = planning.padded_batch(dealt, sizes[width], width)
-        return _LOGITS(engine.weights, ids, lengths, config=engine.config)
+        return _LOGITS(engine.weights, *planning.padded_batch(dealt, *shape), config=engine.config)
+
+    def narrower(length: int) -> Iterator[Call]:
+        lengths = range(length, 0, -16) if waiting else ()
+        return map(call, {_batch_shape(engine, each, len(traces)) for each in lengths})
 
     rewards: list[list[float]] = [[] for _ in traces]
-    for width, indices in by_width.items():
-        for start in range(0, len(indices), count * sizes[width]):
-            batch = indices[start : start + count * sizes[width]]
-            logits, _ = engine.programs.run(call(width, batch), lambda: map(call, sizes))
-            for index, row in zip(
-                batch, np.concatenate(np.asarray(logits).swapaxes(0, 1)), strict=False
-            ):
-                rewards[index] = _probabilities(row[np.asarray(traces[index].markers, int)], engine)
+    while waiting:
+        length = len(traces[waiting[0]].ids)
+        size, _ = shape = _batch_shape(engine, length, len(traces))
+        batch = [waiting.popleft() for _ in range(min(count * size, len(waiting)))]
+        logits, _ = engine.programs.run(call(shape, batch), partial(narrower, length))
+        rows = np.concatenate(np.asarray(logits).swapaxes(0, 1))
+        for index, row in zip(batch, rows, strict=False):
+            rewards[index] = _probabilities(row[np.asarray(traces[index].markers, int)], engine)
     return rewards
 
 
-def _batch_size(engine: Engine, width: int, traces: int) -> int:
-    """A power of two, so that later calls compile nothing."""
-    each = memory.pass_bytes(engine.config, engine.dtype, width, predicted=0)
-    busy = ceil_div(devices.busy_positions(engine.config), width)
-    wanted = min(busy, ceil_div(traces, engine.device_count))
-    return 1 << (memory.fitting(wanted, each, least=1).bit_length() - 1)
+def _batch_shape(engine: Engine, length: int, traces: int) -> tuple[int, int]:
+    """A device's traces and their width, from short ladders, so that later calls compile little."""
+    config = engine.config
+    width = planning.rung(max(length, devices.saturating_positions(config) // 4), 4)
+    each = memory.pass_bytes(config, engine.dtype, width, predicted=0)
+    wanted = min(
+        ceil_div(devices.busy_positions(config), width), ceil_div(traces, engine.device_count)
+    )
+    return 1 << (memory.fitting(wanted, each, least=1).bit_length() - 1), width
 
 
 def _probabilities(logits: np.ndarray, engine: Engine) -> list[float]:

@@ -1,9 +1,11 @@
 """The stages that run a model. Each reads records and adds those that its file lacks."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+
+import numpy as np
 
 from dlmjax.files import Json
 from dlmjax.progress import track
@@ -18,6 +20,7 @@ from dlmjax.protocols.stitching.selection import Confident, Selector, Trace, as_
 from dlmjax.protocols.stitching.splitting import steps_of
 from dlmjax.protocols.timing import warm_seconds
 from dlmjax.runs.folder import Run
+from dlmjax.runs.stage import Stage
 from dlmjax.runtime.ledger import Cost
 from dlmjax.runtime.model import Request
 from dlmjax.tasks.final_answers import before_end
@@ -26,6 +29,7 @@ _TRACES_AT_ONCE = 256
 
 Pools = dict[tuple[int, int], list[Trace]]
 """The scored traces of each problem and seed."""
+_Unsolved = tuple[Stage, Json, np.ndarray]
 
 
 def explore(plan: Plan, run: Run, explorer: Explorer) -> None:
@@ -58,8 +62,8 @@ def score(plan: Plan, run: Run, prm: RewardModel) -> None:
         for r in run.stage("explore")
         if key_of(r) not in done
     }
-    # Batches of like length waste the least on padding.
-    keys = sorted(traces, key=lambda key: (sum(map(len, traces[key])), key))
+    # Batches of like length waste the least on padding, and the widest compiles the others too.
+    keys = sorted(traces, key=lambda key: (-sum(map(len, traces[key])), key))
     for start in track(range(0, len(keys), _TRACES_AT_ONCE), "score"):
         batch = keys[start : start + _TRACES_AT_ONCE]
         results = prm.score([(plan.questions[key[0]], traces[key]) for key in batch])
@@ -78,13 +82,21 @@ def read_pools(run: Run) -> Pools:
 
 
 def solve(plan: Plan, run: Run, solver: Solver) -> None:
+    """All methods' prompts go through the solver together, and so share its compiled programs."""
     settings, pools = plan.settings, read_pools(run)
-    for method, selector in selectors(settings.delta).items():
+    no_pools: Pools = {(problem, 0): [] for problem in run.problems(len(plan.questions))}
+    briefs: list[_Unsolved] = []
+    for method, selector in (selectors(settings.delta) | {"no_evidence": Confident()}).items():
         if method in settings.methods:
-            _solve(plan, run, solver, method, pools, selector)
-    if "no_evidence" in settings.methods:
-        empty: Pools = {(problem, 0): [] for problem in run.problems(len(plan.questions))}
-        _solve(plan, run, solver, "no_evidence", empty, Confident())
+            own = no_pools if method == "no_evidence" else pools
+            briefs += _briefs(plan, run.stage(method), solver, own, selector)
+    if briefs:
+        requests = [Request(prompt, sampling.SINGLE) for _, _, prompt in briefs]
+        finished = solver.model().stream(requests, solver.sampler, batch_size=settings.batch_size)
+        for index, [solution] in track(finished, "solve", len(requests)):
+            stage, record, _ = briefs[index]
+            text = {"text": solver.opening + str(solution.text)}
+            stage.append([record | sampling.record_of(solution, solver.sampler) | text])
     if "solver_alone" in settings.methods:
         _reason_alone(plan, run, solver)
 
@@ -126,12 +138,11 @@ def _given_record(trace: str, has_ends: bool) -> Json:
     )
 
 
-def _solve(
-    plan: Plan, run: Run, solver: Solver, method: str, pools: Pools, selector: Selector
-) -> None:
-    stage = run.stage(method)
+def _briefs(
+    plan: Plan, stage: Stage, solver: Solver, pools: Pools, selector: Selector
+) -> Iterator[_Unsolved]:
+    """The records that the stage lacks, each with its prompt. One too long is written at once."""
     done = {key_of(record)[:2] for record in stage}
-    records, requests = [], []
     for problem, seed in sorted(pools.keys() - done):
         evidence, prompt = solver.brief(plan.questions[problem], pools[problem, seed], selector)
         record = label(problem, seed, 0) | {
@@ -141,14 +152,7 @@ def _solve(
         if prompt is None:
             stage.append([record | {"text": "", "finish": "length", "cost": vars(Cost())}])
         else:
-            records.append(record)
-            requests.append(Request(prompt, sampling.SINGLE))
-    if not requests:
-        return
-    finished = solver.model().stream(requests, solver.sampler, batch_size=plan.settings.batch_size)
-    for index, [solution] in track(finished, method, len(requests)):
-        text = {"text": solver.opening + str(solution.text)}
-        stage.append([records[index] | sampling.record_of(solution, solver.sampler) | text])
+            yield stage, record, np.array(prompt, np.int32)
 
 
 def _reason_alone(plan: Plan, run: Run, solver: Solver) -> None:
