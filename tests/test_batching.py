@@ -1,6 +1,7 @@
 """In float32 on a CPU, results do not depend on batch size, order or padding."""
 
 from dataclasses import replace
+from itertools import pairwise
 from types import SimpleNamespace
 
 import jax
@@ -125,3 +126,20 @@ def test_one_problems_rollouts_are_spread_over_the_devices(count, each):
     engine = SimpleNamespace(config=TINY_DIFFUSION, dtype="float32", device_count=count)
     jobs = [SimpleNamespace(prompt=PROMPTS[0])] * 4
     assert Passes(engine, CASES["dual"][1], [jobs], None).slots == each
+
+
+def test_nothing_is_sent_to_the_device_during_a_programs_first_run(monkeypatch):
+    model, events = random_model(TINY_DIFFUSION), []
+    programs = model.programs
+    start, finish, deal = programs.start, programs.finish, programs.deal
+
+    def starting(call, kin):
+        events.append("warm" if programs.has_run(call) else "first")
+        return start(call, kin)
+
+    monkeypatch.setattr(programs, "start", starting)
+    monkeypatch.setattr(programs, "finish", lambda *a: (finish(*a), events.append("end"))[0])
+    monkeypatch.setattr(programs, "deal", lambda arrays: (events.append("send"), deal(arrays))[1])
+    model.generate(PROMPTS[:1], CASES["quota"][1], samples=4)
+    after_first = [after for event, after in pairwise(events) if event == "first"]
+    assert len(after_first) > 2 and set(after_first) == {"end"}

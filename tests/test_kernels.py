@@ -13,7 +13,8 @@ import dlmjax
 from dlmjax.models import attention, hardware, parts
 from dlmjax.models import grouped_product as grouped
 from dlmjax.models.weights import assemble
-from tests.support import GOLDEN, TINY, mixed_prompts, random_model
+from dlmjax.runtime import programs
+from tests.support import GOLDEN, TINY, TINY_DIFFUSION, mixed_prompts, outcome, random_model
 
 needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs an NVIDIA GPU")
 
@@ -73,6 +74,21 @@ def test_a_crowd_of_samples_attends_as_a_lone_one_does(kv_heads):
         for attend in (attention.over_own, plain)
     )
     assert error(found, expected) < 0.01
+
+
+@needs_gpu
+@pytest.mark.parametrize("cache", ["none", "prefix", "dual"])
+def test_loops_inside_cuda_graphs_change_no_token(cache, monkeypatch):
+    def rollouts():
+        exact = random_model(replace(TINY_DIFFUSION, head_width=128, vocab_size=512))
+        weights = {name: weight.astype(jnp.bfloat16) for name, weight in exact.weights.items()}
+        sampler = dlmjax.presets.stitching(length=64, threshold=0.05, cache=cache)
+        model = dlmjax.Model("narrow", exact.config, weights)
+        return list(map(outcome, model.generate([[1, 2, 3]], sampler, samples=4)[0]))
+
+    inside = rollouts()
+    monkeypatch.setattr(programs, "_OPTIONS", {})
+    assert inside == rollouts()
 
 
 @needs_gpu

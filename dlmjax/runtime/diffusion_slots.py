@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -139,9 +139,16 @@ class DiffusionSlots(Slots):
             (self._last, self._cache), started = self.engine.programs.start(call, kin)
             return self._last, started
 
+        # On a program's first run cuDNN captures the GPU's stream, and a transfer would break in.
+        runs_alone = not self.engine.programs.has_run(self._call(choice.shape, parcel))
+        if runs_alone:
+            wait([flight.outcome for flight in self._in_flight])
+            jax.block_until_ready(parcel)
         starting = self._sender.submit(start)
         outcome = self._timer.submit(lambda: self.engine.programs.finish(*starting.result()))
         self._in_flight.append(_Flight(choice, order.is_served, outcome))
+        if runs_alone:
+            wait([outcome])
 
     def _receive(self) -> None:
         choice, served, outcome = self._in_flight.popleft()

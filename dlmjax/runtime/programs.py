@@ -29,6 +29,12 @@ _DEVICE_LOCK = threading.Lock()
 # For many positions cuBLAS is as fast as XLA's tuned kernels and compiles in half the time.
 # For few it is slower.
 _WIDE_PASS_OPTIONS: dict[str, str | bool] = {"xla_gpu_enable_triton_gemm": False}
+# With its loops inside the CUDA graph, the GPU does not wait for the host between two passes.
+_OPTIONS: dict[str, str | bool] = {
+    "xla_gpu_enable_command_buffer": (
+        "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,CONDITIONAL,WHILE"
+    )
+}
 
 
 @dataclass(frozen=True)
@@ -81,6 +87,9 @@ class Programs:
     def __len__(self) -> int:
         """How many have run. A program's first run is slow, even if it was compiled earlier."""
         return len(self._used)
+
+    def has_run(self, call: Call) -> bool:
+        return call.key() in self._used
 
     def run(self, call: Call, kin: Kin = tuple) -> tuple[Any, float]:
         """The result, and the seconds that the devices took."""
@@ -139,7 +148,7 @@ class Programs:
 
 
 def _compile(lowered: jax.stages.Lowered, program: Program) -> _Compiled:
-    executable = lowered.compile(_WIDE_PASS_OPTIONS if program.is_wide else None)
+    executable = lowered.compile(_OPTIONS | (_WIDE_PASS_OPTIONS if program.is_wide else {}))
     sizes: Any = executable.memory_analysis()
     return _Compiled(executable, sizes.output_size_in_bytes + sizes.temp_size_in_bytes)
 
