@@ -24,13 +24,18 @@ QUESTION_TASK_HELP = (
     "mbpp, mbpp_all or mbppplus."
 )
 BASE_DATA_HELP = "With humanevalplus and --data: HumanEval's file, for the base-test score."
-_MODELS_HELP = "paper or small. Default: paper if JAX sees an accelerator, else small."
-_BATCH_HELP = "The most samples in flight on a device. Default: from the device."
+MODELS_HELP = "paper or small. Default: paper if JAX sees an accelerator, else small."
+BATCH_HELP = "The most samples in flight on a device. Default: from the device."
 
 
-def setting(default: Any, text: str, source: str | None = None) -> Any:
+def setting(default: Any, text: str, source: str | None = None, **marks: bool) -> Any:
     """`source` says who chose the default: the `paper`, its authors' `code`, or `ours`."""
-    return field(default=default, metadata={"help": text, "source": source})
+    return field(default=default, metadata={"help": text, "source": source} | marks)
+
+
+def free_setting(default: Any, text: str, source: str | None = None) -> Any:
+    """One that changes no record, or names a file or model that is identified by what it holds."""
+    return setting(default, text, source, is_free=True)
 
 
 class Shard(NamedTuple):
@@ -77,6 +82,11 @@ class Launch:
         launching = {each.name for each in fields(Launch)}
         return {name: value for name, value in asdict(self).items() if name not in launching}
 
+    def identifying(self) -> dict[str, Any]:
+        """The settings that must stay the same for a run to resume."""
+        free = {each.name for each in fields(self) if each.metadata.get("is_free")}
+        return {name: value for name, value in self.of_experiment().items() if name not in free}
+
     def flags(self) -> dict[str, object]:
         """The flags that repeat the experiment."""
         return {
@@ -98,8 +108,10 @@ class Launch:
 
 @dataclass(frozen=True, kw_only=True)
 class Grading:
-    time_limit: float = setting(TIME_LIMIT, "Processor seconds for grading one answer.", "ours")
-    unsafe_no_sandbox: bool = setting(False, "Run generated code with your own rights.")
+    time_limit: float = free_setting(
+        TIME_LIMIT, "Processor seconds for grading one answer.", "ours"
+    )
+    unsafe_no_sandbox: bool = free_setting(False, "Run generated code with your own rights.")
 
     def check_grading(self) -> None:
         is_valid = 0 < self.time_limit <= 3600
@@ -109,10 +121,10 @@ class Grading:
 @dataclass(frozen=True, kw_only=True)
 class ComputeMatch(Launch):
     task: str = setting("countdown", "countdown or mini_sudoku.")
-    models: str | None = setting(None, _MODELS_HELP)
-    ar_model: str = setting("qwen", f"The autoregressive model: qwen, or {MODEL_HELP}.")
-    diffusion_model: str = setting("dream", f"The diffusion model: dream, or {MODEL_HELP}.")
-    data: str | None = setting(
+    models: str | None = free_setting(None, MODELS_HELP)
+    ar_model: str = free_setting("qwen", f"The autoregressive model: qwen, or {MODEL_HELP}.")
+    diffusion_model: str = free_setting("dream", f"The diffusion model: dream, or {MODEL_HELP}.")
+    data: str | None = free_setting(
         None, "A JSON-lines, CSV or Parquet file of problems, in place of reasoning-gym's."
     )
     limit: int | None = setting(
@@ -127,12 +139,14 @@ class ComputeMatch(Launch):
     temperature: float = setting(1.2, "Temperature of the sample pools.", "paper")
     top_p: float = setting(0.95, "Top-p of the sample pools.", "paper")
     seeds: tuple[int, ...] = setting((42, 123, 456), "Sampling seeds, one pool each.", "paper")
-    max_k: int | None = setting(
+    max_k: int | None = free_setting(
         None, "Samples a seed; raising it extends a run. Default: 128, or 32 for small.", "ours"
     )
-    diffusion_samples: int = setting(0, "Also draw this many diffusion samples a seed.", "ours")
+    diffusion_samples: int = free_setting(
+        0, "Also draw this many diffusion samples a seed.", "ours"
+    )
     dtype: str | None = setting(None, DTYPE_HELP)
-    batch_size: int | None = setting(None, _BATCH_HELP)
+    batch_size: int | None = free_setting(None, BATCH_HELP)
 
     def __post_init__(self) -> None:
         _check_shared(self, ("limit", "calibration_problems", "batch_size", "diffusion_top_k"))
@@ -183,6 +197,7 @@ STITCH_METHODS = (
     "solver_vote",
     "rsd",
 )
+TIMED_METHODS = ("stitch", "single", "solver_alone")
 MAX_ROLLOUTS = 256
 
 
@@ -191,17 +206,19 @@ class Stitch(Launch, Grading):
     task: str | None = setting(
         None, f"{QUESTION_TASK_HELP} Default: gsm8k, or countdown4 for small."
     )
-    models: str | None = setting(None, _MODELS_HELP)
-    backbone: str = setting(
+    models: str | None = free_setting(None, MODELS_HELP)
+    backbone: str = free_setting(
         "llada", f"The explorer: llada, llada1.5, llada2, dream, any --solver, or {MODEL_HELP}."
     )
-    prm: str | None = setting(None, f"prm, acecode (the default for MBPP), or {MODEL_HELP}.")
-    solver: str | None = setting(
+    prm: str | None = free_setting(None, f"prm, acecode (the default for MBPP), or {MODEL_HELP}.")
+    solver: str | None = free_setting(
         None, f"qwen, coder (the default for code), qwen3-4b, qwen3-8b, phi-4, or {MODEL_HELP}."
     )
-    draft: str = setting("draft", f"The small model of rsd: draft, or {MODEL_HELP}.")
-    data: str | None = setting(None, "A JSON-lines, CSV or Parquet file of the task's problems.")
-    base_data: str | None = setting(None, BASE_DATA_HELP)
+    draft: str = free_setting("draft", f"The small model of rsd: draft, or {MODEL_HELP}.")
+    data: str | None = free_setting(
+        None, "A JSON-lines, CSV or Parquet file of the task's problems."
+    )
+    base_data: str | None = free_setting(None, BASE_DATA_HELP)
     limit: int | None = setting(None, "Use the first N problems. Default: all, or 200 for small.")
     samples: int = setting(4, "N, the rollouts for each problem and seed.", "paper")
     length: int | None = setting(None, "Tokens a rollout. Default: 512, or 64 for small.", "paper")
@@ -221,26 +238,36 @@ class Stitch(Launch, Grading):
         False, "Go on after a rollout's text ends, as the paper does.", "ours"
     )
     delta: float = setting(0.9, "The least score of a step that is kept.", "paper")
-    separate_single: bool = setting(
+    separate_single: bool = free_setting(
         False, "Make single a rollout of its own at threshold 0.9, like the paper's.", "ours"
     )
-    rsd_threshold: float = setting(0.7, "The least score of a draft step that rsd keeps.", "ours")
+    rsd_threshold: float = free_setting(
+        0.7, "The least score of a draft step that rsd keeps.", "ours"
+    )
     seeds: tuple[int, ...] = setting((0,), "Sampling seeds, one set of rollouts each.", "ours")
-    methods: tuple[str, ...] = setting(
+    methods: tuple[str, ...] = free_setting(
         (), f"Any of {', '.join(STITCH_METHODS)}. Default: all but the last two."
     )
-    prompts: str | None = setting(None, "A JSON file whose templates replace the default wording.")
-    rollouts: str | None = setting(
+    prompts: str | None = free_setting(
+        None, "A JSON file whose templates replace the default wording."
+    )
+    rollouts: str | None = free_setting(
         None, "A file of traces made elsewhere, in place of the backbone."
     )
-    from_run: str | None = setting(None, "A run folder whose unchanged stages are reused.")
-    latency: bool = setting(False, "Keep all models in memory, and time one problem at a time.")
+    from_run: str | None = free_setting(None, "A run folder whose unchanged stages are reused.")
+    latency: bool = free_setting(
+        False, "Keep all models in memory, and time one problem at a time."
+    )
+    timed: tuple[str, ...] = free_setting(
+        ("stitch",), f"With --latency: any of {', '.join(TIMED_METHODS)}."
+    )
     dtype: str | None = setting(None, DTYPE_HELP)
-    batch_size: int | None = setting(None, _BATCH_HELP)
+    batch_size: int | None = free_setting(None, BATCH_HELP)
 
     def __post_init__(self) -> None:
         _check_shared(self, ("limit", "length", "batch_size"))
-        object.__setattr__(self, "methods", tuple(self.methods))
+        for name in ("methods", "timed"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
         require_count("samples", self.samples, MAX_ROLLOUTS)
         self.check_grading()
         for name in ("delta", "rsd_threshold"):
@@ -248,6 +275,10 @@ class Stitch(Launch, Grading):
             require(0 <= value <= 1, f"{name} must be from 0 to 1, not {value}")
         for method in self.methods:
             require_choice("a method", method, STITCH_METHODS)
+        require(self.timed, "--timed must name a method")
+        require(self.latency or self.timed == Stitch.timed, "--timed is only for --latency")
+        for method in self.timed:
+            require_choice("a timed method", method, TIMED_METHODS)
 
 
 def _check_shared(settings: ComputeMatch | Stitch, counts: tuple[str, ...]) -> None:

@@ -60,10 +60,13 @@ def accuracy_figures(solved: np.ndarray, baseline: np.ndarray | None) -> dict[st
         "seed_deviation": float(solved.mean(axis=1).std()) if len(solved) > 1 else None,
     }
     if baseline is not None:
-        differences = by_problem - baseline.mean(axis=0)
-        figures["difference"] = float(differences.mean())
-        figures["difference_ci"] = interval(differences, least=-1).tolist()
+        figures |= paired_difference(by_problem - baseline.mean(axis=0))
     return figures
+
+
+def paired_difference(differences: np.ndarray) -> dict[str, object]:
+    bounds = interval(differences, least=-1).tolist()
+    return {"difference": float(differences.mean()), "difference_ci": bounds}
 
 
 def majority(

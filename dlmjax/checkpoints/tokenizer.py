@@ -15,6 +15,7 @@ from dlmjax.errors import DlmjaxError, require
 from dlmjax.files import Json, read_json, write_json
 
 STEP_MARKER = "<extra_0>"
+_LONGEST_SPLIT = 16
 
 TOKENIZER_FILES = (
     "tokenizer.json",
@@ -69,6 +70,17 @@ class Tokenizer:
             undefined = min(set(ids) - self.defined_ids)
             raise DlmjaxError(f"the token id {undefined} is not in the tokenizer's vocabulary")
         return self._backend.decode(ids, skip_special_tokens=False)
+
+    def text_lengths(self, ids: Sequence[int]) -> list[int]:
+        """The characters that each token adds. One that spans tokens counts for the last."""
+        lengths, pending = [], []
+        for id_ in ids:
+            pending.append(id_)
+            text = self._backend.decode(pending, skip_special_tokens=False)
+            is_cut = text.endswith("\ufffd") and len(pending) < _LONGEST_SPLIT
+            lengths.append(0 if is_cut else len(text))
+            pending = pending if is_cut else []
+        return lengths
 
     def chat(self, messages: str | Sequence[Mapping[str, str]], opening: str = "") -> list[int]:
         """The ids of a conversation, or of one user turn, then the answer's `opening`."""

@@ -31,7 +31,7 @@ def run(options: Options) -> None:
     from dlmjax.benchmarks.measure import measure
     from dlmjax.benchmarks.workloads import select
     from dlmjax.cli.console import show
-    from dlmjax.reports.benchmark_table import render
+    from dlmjax.reports.benchmark_table import sheet
     from dlmjax.runtime import devices
 
     size = options.size or ("published" if devices.has_accelerator() else "tiny")
@@ -57,4 +57,4 @@ def run(options: Options) -> None:
         )
         if options.json:
             write_json(user_path(options.json), results)
-    show(render(results))
+    show(sheet(results))

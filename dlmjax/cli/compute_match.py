@@ -15,10 +15,6 @@ def run(options: Options) -> None:
 def run_here(options: Options) -> None:
     from dlmjax.cli.console import show_outcome
     from dlmjax.protocols.compute_match.experiment import compute_match
-    from dlmjax.reports.compute_match_table import render
-    from dlmjax.reports.scaling_plot import save_scaling_plot
 
     folder, summary = compute_match(options)
-    if summary:
-        save_scaling_plot(summary, folder / "scaling.png")
-    show_outcome(folder, render(summary) if summary else None)
+    show_outcome(folder, is_complete=bool(summary))

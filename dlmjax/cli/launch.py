@@ -42,7 +42,7 @@ def launch(
 
 
 def _checked_folder(plan: setup.Plan) -> Path:
-    folder, identity = setup.folder_of(plan), plan.identity()
+    folder = setup.folder_of(plan, identity := plan.identity())
     if plan.settings.slurm:
         identity.pop("device", None)
     require_usable(folder, identity)

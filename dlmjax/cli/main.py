@@ -9,10 +9,21 @@ from types import ModuleType
 from absl import flags
 
 from dlmjax.cli.options import define_flags, read_flags
-from dlmjax.errors import DlmjaxError, one_line, require, require_choice
+from dlmjax.errors import DlmjaxError, one_line, require_choice
 from dlmjax.machine import claim_most_memory
 
-COMMANDS = ("compute-match", "stitch", "generate", "convert", "grade", "benchmark", "train")
+COMMANDS = (
+    "compute-match",
+    "stitch",
+    "reproduce",
+    "report",
+    "generate",
+    "convert",
+    "verify",
+    "grade",
+    "benchmark",
+    "train",
+)
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 
 
@@ -45,10 +56,10 @@ def _run(name: str, arguments: list[str]) -> None:
         described = values.get_help(include_special_flags=False).partition(":\n")[2]
         print(f"{command.__doc__}\n\nFlags, which --flagfile=FILE can also give:\n{described}")
         return
-    _, *unread = values([name, *arguments])
-    require(not unread, f"unexpected arguments {unread}; flags look like --name=value")
+    _, *positional = values([name, *arguments])
+    options = read_flags(command.Options, values, positional)
     claim_most_memory()
-    command.run(read_flags(command.Options, values))
+    command.run(options)
 
 
 def _command(name: str) -> ModuleType:

@@ -6,7 +6,7 @@ from typing import Any
 
 from absl import flags
 
-from dlmjax.errors import DlmjaxError
+from dlmjax.errors import DlmjaxError, require
 
 _DEFINE = {
     str: flags.DEFINE_string,
@@ -33,10 +33,19 @@ def define_flags(options: type[Any]) -> flags.FlagValues:
     return values
 
 
-def read_flags(options: type[Any], values: flags.FlagValues) -> Any:
+def read_flags(options: type[Any], values: flags.FlagValues, positional: list[str]) -> Any:
+    takes_arguments = any(
+        each.metadata.get("is_positional") for each in dataclasses.fields(options)
+    )
+    require(
+        takes_arguments or not positional,
+        f"unexpected arguments {positional}; flags look like --name=value",
+    )
     given = {}
     for field in dataclasses.fields(options):
         value: Any = values[field.name].value
+        if field.metadata.get("is_positional"):
+            value = [*(value or ()), *positional]
         if value is None and field.default is dataclasses.MISSING:
             raise DlmjaxError(f"--{field.name} is required")
         if typing.get_origin(field.type) is tuple:

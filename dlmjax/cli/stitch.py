@@ -15,7 +15,6 @@ def run(options: Options) -> None:
 def run_here(options: Options) -> None:
     from dlmjax.cli.console import show_outcome
     from dlmjax.protocols.stitching.experiment import run_stitching
-    from dlmjax.reports.stitch_table import render
 
     folder, summary = run_stitching(options)
-    show_outcome(folder, render(summary) if summary else None)
+    show_outcome(folder, is_complete=bool(summary))

@@ -79,16 +79,20 @@ def over_prompt_and_own(
     def mix(weights: Array, kept: KeysValues) -> Array:
         return product("kgs,ksd->kgd", weights.astype(queries.dtype), kept.values)
 
-    on_own = scores(own, index + 1)
+    def unnormalised(kept: KeysValues, visible: Scalar) -> tuple[Array, Array, Array]:
+        logits = scores(kept, visible)
+        weights = jnp.exp(logits - (top := logits.max(axis=-1, keepdims=True)))
+        return mix(weights, kept), weights.sum(axis=-1, keepdims=True), top
+
     if prompt is None:
-        attended = mix(jax.nn.softmax(on_own), own)
+        attended = mix(jax.nn.softmax(scores(own, index + 1)), own)
     else:
         # One softmax over both caches, without the copy that joining their scores would make.
-        on_prompt = scores(prompt, prompt_length)
-        top = jnp.maximum(on_prompt.max(axis=-1), on_own.max(axis=-1))[..., None]
-        on_prompt, on_own = jnp.exp(on_prompt - top), jnp.exp(on_own - top)
-        total = (on_prompt.sum(axis=-1) + on_own.sum(axis=-1))[..., None]
-        attended = (mix(on_prompt, prompt) + mix(on_own, own)) / total
+        early, early_total, early_top = unnormalised(prompt, prompt_length)
+        late, late_total, late_top = unnormalised(own, index + 1)
+        share = jax.nn.sigmoid(early_top - late_top)
+        total = share * early_total + (1 - share) * late_total
+        attended = (share * early + (1 - share) * late) / total
     return attended.astype(queries.dtype).reshape(queries.shape), own
 
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import product
 
+from dlmjax.checkpoints.tokenizer import Tokenizer
 from dlmjax.decoding.samplers import Diffusion, Sampler
 from dlmjax.files import Json
 from dlmjax.progress import track_batches
@@ -44,17 +45,21 @@ def generate(
         return
     requests = [Request(prompts[problem], draws) for problem, draws in wanted]
     chunks = model().stream_samples(requests, sampler, batch_size=batch_size)
+    replaying = model().tokenizer if isinstance(sampler, Diffusion) else None
     for finished in track_batches(chunks, name, sum(len(draws) for _, draws in wanted)):
         stage.append(
-            label(wanted[index][0], *wanted[index][1][number]) | record_of(generation, sampler)
+            label(wanted[index][0], *wanted[index][1][number]) | record_of(generation, replaying)
             for index, number, generation in finished
         )
 
 
-def record_of(generation: Generation, sampler: Sampler) -> Json:
-    order = {"fill_order": generation.fill_order} if isinstance(sampler, Diffusion) else {}
-    text = {"text": generation.text, "finish": generation.finish, "ids": generation.ids}
-    return text | order | {"cost": vars(generation.cost)}
+def record_of(generation: Generation, replaying: Tokenizer | None = None) -> Json:
+    """With a tokenizer, it holds all that a report needs to replay the order of filling."""
+    record: Json = {"text": generation.text, "finish": generation.finish, "ids": generation.ids}
+    if replaying:
+        record["fill_order"] = generation.fill_order
+        record["token_lengths"] = replaying.text_lengths(generation.ids)
+    return record | {"cost": vars(generation.cost)}
 
 
 def label(problem: int, seed: int, sample: int) -> Json:

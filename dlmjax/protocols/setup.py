@@ -5,7 +5,7 @@ import gc
 import hashlib
 import json
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, fields
 from importlib import metadata
 from pathlib import Path
@@ -13,8 +13,8 @@ from typing import Any, Protocol
 
 import dlmjax
 from dlmjax.checkpoints.checkpoint import Checkpoint
-from dlmjax.files import Json, staged, user_path
-from dlmjax.runs.folder import Run, open_run
+from dlmjax.files import Json, user_path, write_json, write_text
+from dlmjax.runs.folder import OUTCOMES, SUMMARY, Run, open_run
 from dlmjax.runtime import devices, memory
 from dlmjax.runtime.model import Model
 
@@ -97,25 +97,35 @@ def has_all_weights(plan: Plan) -> bool:
     return not any(each.source.repository for each in plan.checkpoints.values())
 
 
-def folder_of(plan: Plan) -> Path:
+def folder_of(plan: Plan, identity: Json) -> Path:
     if plan.settings.out:
         return user_path(plan.settings.out)
-    identity = plan.identity()
     return Path("runs", f"{identity['experiment']}-{identity['task']}-{digest(identity)[:8]}")
 
 
 @contextlib.contextmanager
 def opened(plan: Plan) -> Iterator[Run]:
     """A finished run opens on a machine that could not hold its models."""
-    if not (has_all_weights(plan) and (folder_of(plan) / "summary.json").exists()):
+    if not has_all_weights(plan):
+        require_room(plan)  # Before the download that the identity needs.
+    settings, identity = plan.settings, plan.identity()
+    folder = folder_of(plan, identity)
+    if not (folder / SUMMARY).exists():
         require_room(plan)
-    settings = plan.settings
-    details = _details(settings) | plan.details()
-    with open_run(folder_of(plan), plan.identity(), details, settings.share) as run:
-        with staged(run.folder / "flags.txt") as draft:
-            lines = (f"--{name}={value}\n" for name, value in settings.flags().items())
-            draft.write_text("".join(lines), encoding="utf-8")
+    with open_run(folder, identity, _details(settings) | plan.details(), settings.share) as run:
+        lines = (f"--{name}={value}\n" for name, value in settings.flags().items())
+        write_text(folder / "flags.txt", "".join(lines))
         yield run
+
+
+def conclude(run: Run, summarise: Callable[[Run], Json | None]) -> tuple[Path, Json | None]:
+    """Writes the summary, unless `summarise` finds that other shards have yet to finish."""
+    with run.whole() as whole:
+        if summary := summarise(whole):
+            outcomes = [row.pop("by_problem") for row in summary["rows"]]
+            write_text(run.folder / OUTCOMES, json.dumps({"rows": outcomes}))
+            write_json(run.folder / SUMMARY, summary)
+    return run.folder, summary
 
 
 def device_notes(run: Run) -> Iterator[str]:

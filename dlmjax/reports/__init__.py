@@ -1,1 +1,1 @@
-"""Tables and plots, made from a run's summary."""
+"""Tables, plots and pages, made from a run folder alone."""

@@ -1,10 +1,7 @@
 """Benchmark results as text."""
 
-from rich import box
-from rich.console import Group
-from rich.table import Table
-
 from dlmjax.files import Json
+from dlmjax.reports.sheet import Sheet, Table
 
 _TITLES = (
     "median s",
@@ -21,19 +18,15 @@ _TITLES = (
 )
 
 
-def render(results: Json) -> Group:
-    table = Table("workload", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for title in _TITLES:
-        table.add_column(title, justify="right")
-    for row in results["rows"]:
-        table.add_row(*_cells(row))
+def sheet(results: Json) -> Sheet:
+    table = Table(["workload", *_TITLES], [list(map(_cells, results["rows"]))])
     ceilings = results["ceilings"]
     remarks = [
         f"Ceilings: {ceilings['flops'] / 1e12:.3g} TFLOP/s, {ceilings['bytes'] / 1e12:.3g} TB/s.",
         "sweep is for one problem, and llada2-block for one pass.",
         "The peer is transformers, in this run; * marks a figure from another H100 run.",
     ]
-    return Group(table, *remarks)
+    return Sheet([], [table], remarks)
 
 
 def _cells(row: Json) -> list[str]:

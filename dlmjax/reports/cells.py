@@ -8,14 +8,34 @@ def heading(summary: Json) -> str:
     return f"{summary['task']}: {problems} problems, {summary['dtype']} on {summary['device']}"
 
 
-def accuracy(row: Json, mark: str = "") -> list[str]:
-    """The accuracy with its deviation over seeds, its interval, and the paired difference."""
-    deviation = "" if row["seed_deviation"] is None else f" ± {100 * row['seed_deviation']:.1f}"
-    difference = ""
-    if "difference" in row:
-        difference = f"{mark}{100 * row['difference']:+z.1f} {_interval(row['difference_ci'], '+')}"
-    return [f"{mark}{100 * row['accuracy']:.1f}{deviation}", _interval(row["ci"]), difference]
+def row_name(row: Json) -> str:
+    return f"{row['method']} ({row['budget']})" if "budget" in row else row["method"]
 
 
-def _interval(bounds: list[float], sign: str = "") -> str:
+def percent(share: float) -> str:
+    return f"{100 * share:.1f}"
+
+
+def bound_mark(row: Json) -> str:
+    """For a row whose k is over the pool: a lower bound, or the pool's vote."""
+    return ">=" if row.get("lower_bound") else "*" * (row.get("samples_used", 0) < row.get("k", 0))
+
+
+def accuracy(row: Json) -> str:
+    """With its deviation over seeds."""
+    deviation = "" if row.get("seed_deviation") is None else f" ± {percent(row['seed_deviation'])}"
+    return f"{bound_mark(row)}{percent(row['accuracy'])}{deviation}"
+
+
+def interval(bounds: list[float], sign: str = "") -> str:
     return "[" + ", ".join(f"{100 * bound:{sign}z.1f}" for bound in bounds) + "]"
+
+
+def difference(row: Json) -> str:
+    if "difference" not in row:
+        return ""
+    return f"{bound_mark(row)}{100 * row['difference']:+z.1f} {interval(row['difference_ci'], '+')}"
+
+
+def scores(row: Json) -> list[str]:
+    return [accuracy(row), interval(row["ci"]), difference(row)]

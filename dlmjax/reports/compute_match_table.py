@@ -1,16 +1,30 @@
 """A compute-matching summary as text."""
 
-from rich import box
-from rich.console import Group
-from rich.table import Table
-from rich.text import Text
+from collections import defaultdict
+from itertools import groupby
 
 from dlmjax.files import Json
 from dlmjax.reports import cells
+from dlmjax.reports.sheet import Sheet, Table
+
+_UNDECIDED = "the pool is too small to tell"
 
 
-def render(summary: Json) -> Group:
-    return Group(*map(Text, _heading(summary)), _table(summary), *map(Text, _remarks(summary)))
+def sheet(summary: Json) -> Sheet:
+    return Sheet(_heading(summary), [_table(summary)], _remarks(summary))
+
+
+def verdict_sentence(summary: Json) -> str:
+    """Who is ahead under each budget, where the paired interval leaves no doubt."""
+    budgets = defaultdict(list)
+    for row in summary["rows"]:
+        if row["method"] == "ar_best_of_k":
+            budgets[_finding(row)].append(row["budget"])
+    if len(budgets) == 1:
+        return f"Under every budget, {next(iter(budgets))}."
+    findings = "; ".join(f"under {', '.join(names)}, {found}" for found, names in budgets.items())
+    depends = "depends" if len(budgets.keys() - {_UNDECIDED}) > 1 else "may depend"
+    return f"The verdict {depends} on the budget: {findings}."
 
 
 def crossover_sentence(summary: Json) -> str:
@@ -22,6 +36,15 @@ def crossover_sentence(summary: Json) -> str:
     if extrapolated:
         return f"Best-of-k would reach diffusion at k = {k:,} (extrapolated beyond the pool)."
     return f"Best-of-k reaches diffusion at k = {k}."
+
+
+def _finding(row: Json) -> str:
+    low, high = row["difference_ci"]
+    if low > 0:
+        return "best-of-k is ahead"
+    if row["lower_bound"]:
+        return _UNDECIDED
+    return "diffusion is ahead" if high < 0 else "neither is clearly ahead"
 
 
 def _heading(summary: Json) -> list[str]:
@@ -47,17 +70,12 @@ def _table(summary: Json) -> Table:
         )
         if is_telling
     }
-    table = Table("method", "budget", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for title in ("k", "accuracy %", "95% interval", "minus diffusion", *extras):
-        table.add_column(title, justify="right")
-    method = None
-    for row in rows:
-        if "budget" in row and row["method"] != method:
-            table.add_section()
-        method = row["method"]
-        shares = (f"{100 * row[key]:.1f}" for key in extras.values())
-        table.add_row(*map(Text, [*_cells(row), *shares]))
-    return table
+    titles = ["method", "budget", "k", "accuracy %", "95% interval", "minus diffusion", *extras]
+    sections = [
+        [[*_cells(row), *(cells.percent(row[key]) for key in extras.values())] for row in section]
+        for _, section in groupby(rows, key=lambda row: "budget" in row and row["method"])
+    ]
+    return Table(titles, sections, labels=2)
 
 
 def _has_lenient_verdicts(rows: list[Json]) -> bool:
@@ -65,14 +83,14 @@ def _has_lenient_verdicts(rows: list[Json]) -> bool:
 
 
 def _cells(row: Json) -> list[str]:
-    mark = ">=" if row["lower_bound"] else "*" if row["samples_used"] < row["k"] else ""
     flag = "+" if row.get("memory_bound") else "!" if row.get("over_budget") else ""
-    return [row["method"], row.get("budget", ""), f"{row['k']:,}{flag}", *cells.accuracy(row, mark)]
+    return [row["method"], row.get("budget", ""), f"{row['k']:,}{flag}", *cells.scores(row)]
 
 
 def _remarks(summary: Json) -> list[str]:
     rows, seconds = summary["rows"], summary["median_seconds"]
     remarks = [
+        verdict_sentence(summary),
         crossover_sentence(summary),
         f"Median times over {summary['timed_problems']} problems: "
         f"diffusion {seconds['diffusion']:.3f} s, greedy {seconds['greedy']:.3f} s.",

@@ -1,27 +1,35 @@
 """The scaling curve: accuracy against k, with the diffusion line and each budget's k."""
 
 from collections import defaultdict
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from dlmjax.files import Json, staged
+from dlmjax.files import Json
+from dlmjax.reports import plots
 from dlmjax.reports.compute_match_table import crossover_sentence
+from dlmjax.reports.plots import GREY
 
-_BLUE, _ORANGE, _GREY = "#0072b2", "#d55e00", "#666666"
+_BLUE, _ORANGE = plots.COLOURS[:2]
 
 
-def save_scaling_plot(summary: Json, path: Path) -> None:
-    figure = Figure(figsize=(8, 5.2), layout="constrained")
-    axes = figure.subplots()
-    # A dollar sign in a model's name would start a formula.
-    names = {role: model["name"].replace("$", r"\$") for role, model in summary["models"].items()}
+def scaling_plot(summaries: Sequence[Json]) -> Figure:
+    """A panel for each run."""
+    figure, panels = plots.panels(len(summaries))
+    for axes, summary in zip(panels, summaries, strict=True):
+        _draw(axes, summary)
+    plots.add_legend(figure, columns=2 * len(summaries))
+    return figure
+
+
+def _draw(axes: Axes, summary: Json) -> None:
+    names = {role: model["name"] for role, model in summary["models"].items()}
     styles = {
         "ar_best_of_k": (f"{names['ar_model']}, best of k", _BLUE),
         "diffusion_best_of_k": (f"{names['diffusion_model']}, best of k", _ORANGE),
-        "random": ("random guesses, best of k", _GREY),
+        "random": ("random guesses, best of k", GREY),
     }
     for method, curve in summary["curves"].items():
         label, colour = styles[method]
@@ -37,30 +45,23 @@ def save_scaling_plot(summary: Json, path: Path) -> None:
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}")
     _mark_budgets(axes, summary["rows"])
-    axes.set(xlabel="samples, k", ylabel="accuracy, % (bands: 95% intervals)", ylim=(-2, 102))
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.suptitle(f"{summary['task']}, {diffusion['n']} problems\n{crossover_sentence(summary)}")
-    figure.legend(loc="outside lower center", ncols=2, frameon=False)
-    with staged(path) as draft:
-        figure.savefig(draft, dpi=150)
+    axes.set(xlabel="samples, k", ylim=(-2, 102))
+    title = f"{summary['task']}, {diffusion['n']} problems\n{crossover_sentence(summary)}"
+    axes.set_title(title, fontsize=10, pad=36)
 
 
 def _mark_budgets(axes: Axes, rows: list[Json]) -> None:
-    """A line for each budget; those too close to label apart share one label."""
-    budgets = sorted((row["k"], row["budget"]) for row in rows if row["method"] == "ar_best_of_k")
+    """A line and a point for each budget; those too close to label apart share one label."""
+    budgets = sorted((r for r in rows if r["method"] == "ar_best_of_k"), key=lambda row: row["k"])
     clusters = defaultdict(list)
     anchor = 0
-    for k, name in budgets:
-        axes.axvline(k, color=_GREY, lw=0.7, ls=":")
-        anchor = k if k > 1.6 * anchor else anchor
-        clusters[anchor].append(f"{name} {k:,}")
+    for row in budgets:
+        k, marker = row["k"], "^" if row["lower_bound"] else "o"
+        label = "a budget's k" + ", over the pool: at least this" * row["lower_bound"]
+        axes.axvline(k, color=GREY, lw=0.7, ls=":")
+        axes.plot(k, 100 * row["accuracy"], marker, color="black", label=label)
+        anchor = k if k > 2 * anchor else anchor
+        clusters[anchor].append(f"{row['budget']} {k:,}")
     for k, labels in clusters.items():
-        axes.annotate(
-            "\n".join(labels),
-            (k, 1),
-            xycoords=axes.get_xaxis_transform(),
-            rotation=90,
-            ha="center",
-            va="bottom",
-            fontsize=8,
-        )
+        place: Json = {"xycoords": axes.get_xaxis_transform(), "ha": "center", "va": "bottom"}
+        axes.annotate("\n".join(labels), (k, 1), fontsize=7, **place)

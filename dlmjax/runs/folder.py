@@ -13,6 +13,9 @@ from dlmjax.runs.stage import Stage
 from dlmjax.settings import WHOLE_RUN, Shard
 
 FORMAT = 1
+SUMMARY = "summary.json"
+OUTCOMES = "outcomes.json"
+REPORT = "report.html"
 CLUSTER_LOGS = "slurm"
 
 
@@ -95,8 +98,10 @@ def _updated_config(folder: Path, identity: Json, details: Json) -> Json:
     stored = read_json(folder / "config.json")
     _require_same(folder, stored, config["identity"])
     replaced = {key: stored.get(key) for key in details if stored.get(key) != config[key]}
-    if "settings" in replaced and (summary := folder / "summary.json").exists():
-        summary.replace(folder / "summary.earlier.json")  # It is not of the run that goes on now.
+    if "settings" in replaced and (summary := folder / SUMMARY).exists():
+        # They are not of the run that goes on now.
+        summary.replace(folder / "summary.earlier.json")
+        (folder / REPORT).unlink(missing_ok=True)
     earlier = stored.get("earlier", [])
     return config | {
         "identity": stored["identity"] | config["identity"],

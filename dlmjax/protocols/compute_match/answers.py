@@ -44,6 +44,10 @@ class Answers:
         """The mean for k samples of one problem."""
         return self.prompt_flops + k * self.sample_flops
 
+    def lone(self) -> list[str | None]:
+        """Each problem's answer, where it has only one."""
+        return [each.item() if each.size == 1 else None for each in self._answers.swapaxes(0, 1)]
+
     def best_of(self, k: int) -> np.ndarray:
         return self.pass_at_k[..., min(k, self.pool) - 1]
 

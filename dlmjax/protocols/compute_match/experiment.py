@@ -1,9 +1,10 @@
 """Runs the stages in order, with one model in memory at a time."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from dlmjax.files import Json, write_json
+from dlmjax.files import Json
 from dlmjax.protocols import sampling, setup
 from dlmjax.protocols.compute_match import stages
 from dlmjax.protocols.compute_match.calibration import Calibration
@@ -24,13 +25,13 @@ def compute_match(settings: ComputeMatch) -> tuple[Path, Json | None]:
         _run_models(plan, run)
         stages.guess(run, draws["random"], plan.problems)
         stages.grade(run, draws, plan.problems)
-        with run.whole() as whole:
-            count = len(plan.problems)
-            is_graded = sampling.are_graded(whole.stage("grades"), count, draws)
-            if not (is_graded and sampling.are_recorded(whole, count, draws)):
-                return run.folder, None
-            write_json(run.folder / "summary.json", summary := summarise(plan, whole))
-    return run.folder, summary
+        return setup.conclude(run, partial(_summary_if_complete, plan))
+
+
+def _summary_if_complete(plan: Plan, run: Run) -> Json | None:
+    count, draws = len(plan.problems), plan.answer_draws()
+    is_graded = sampling.are_graded(run.stage("grades"), count, draws)
+    return summarise(plan, run) if is_graded and sampling.are_recorded(run, count, draws) else None
 
 
 def _run_models(plan: Plan, run: Run) -> None:

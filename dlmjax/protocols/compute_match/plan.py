@@ -20,10 +20,6 @@ from dlmjax.tasks.problem import BLANK_LINE, Problem
 _SMALL_LIMIT = 100
 _DEFAULT_POOLS = {"paper": 128, "small": 32}
 _DEFAULT_TIMED = {"paper": 50, "small": 20}
-# These add records or move them, and change none.
-_FREE_SETTINGS = {"max_k", "diffusion_samples", "batch_size"}
-# These are identified by what they hold, wherever that is.
-_NAMING_SETTINGS = {"models", "ar_model", "diffusion_model", "data"}
 
 
 @dataclass(frozen=True)
@@ -81,14 +77,9 @@ class Plan:
         return {"models": self.models()}
 
     def identity(self) -> Json:
-        left_out = _FREE_SETTINGS | _NAMING_SETTINGS
         return {
             "experiment": "compute_match",
-            **{
-                name: value
-                for name, value in self.settings.of_experiment().items()
-                if name not in left_out
-            },
+            **self.settings.identifying(),
             "data": setup.digest([asdict(problem) for problem in self.problems]),
             **{role: contender.identity() for role, contender in self.contenders.items()},
             # Timings from two kinds of device cannot be compared.

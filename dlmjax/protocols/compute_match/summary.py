@@ -49,6 +49,7 @@ def summarise(plan: Plan, run: Run) -> Json:
             "no_answer": answers.no_answer,
             "cut_off": answers.cut_off,
             "flops": answers.flops(k),
+            "by_problem": {"scores": solved.mean(axis=0).tolist(), "answers": answers.lone()},
         }
 
     rows = [row("diffusion", diffusion), row("ar_greedy", greedy)]

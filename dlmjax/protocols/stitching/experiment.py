@@ -1,10 +1,12 @@
 """Runs the stages in order, with one model in memory at a time unless a method needs several."""
 
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from dlmjax.files import Json, write_json
+from dlmjax.files import Json
 from dlmjax.protocols import sampling, setup
-from dlmjax.protocols.stitching import reuse, stages
+from dlmjax.protocols.stitching import latency, reuse, stages
 from dlmjax.protocols.stitching.grades import current_grades, grade
 from dlmjax.protocols.stitching.plan import Plan, make_plan
 from dlmjax.protocols.stitching.summary import summarise
@@ -13,32 +15,30 @@ from dlmjax.settings import Stitch
 from dlmjax.tasks.code.grading import require_sandbox
 
 
-def run_stitching(settings: Stitch) -> tuple[Path, Json | None]:
-    """Runs or resumes a shard. Returns the run folder, and the summary once all have finished."""
+def run_stitching(settings: Stitch, earlier: Sequence[Path] = ()) -> tuple[Path, Json | None]:
+    """Runs or resumes a shard. Returns the run folder, and the summary once all have finished.
+
+    It takes what it can from the `earlier` runs, as from `settings.from_run`.
+    """
     plan = make_plan(settings)
     if plan.task.is_code:
         require_sandbox(settings)
-    other = reuse.other_run(settings)
+    others = reuse.other_runs(plan, earlier)
     with setup.opened(plan) as run:
         sampling.list_problems(run, [asked.record() for asked in plan.questions])
-        if other:
+        for other in others:
             reuse.copy_unchanged(plan, other, run)
         _run_models(plan, run)
         grade(plan, run)
-        with run.whole() as whole:
-            if not _is_complete(plan, whole):
-                return run.folder, None
-            write_json(run.folder / "summary.json", summary := summarise(plan, whole))
-    return run.folder, summary
+        return setup.conclude(run, partial(_summary_if_complete, plan))
 
 
-def _is_complete(plan: Plan, run: Run) -> bool:
+def _summary_if_complete(plan: Plan, run: Run) -> Json | None:
     count, answers = len(plan.questions), plan.answer_draws()
-    others = {"score": answers["explore"]} if plan.scores_rollouts else {}
-    others |= {"latency": sampling.SINGLE} if plan.settings.latency else {}
-    return sampling.are_graded(current_grades(plan, run), count, answers) and sampling.are_recorded(
-        run, count, answers | others
-    )
+    stages = answers | dict.fromkeys(plan.latency_stages().values(), sampling.SINGLE)
+    stages |= {"score": answers["explore"]} if plan.scores_rollouts else {}
+    is_graded = sampling.are_graded(current_grades(plan, run), count, answers)
+    return summarise(plan, run) if is_graded and sampling.are_recorded(run, count, stages) else None
 
 
 def _run_models(plan: Plan, run: Run) -> None:
@@ -48,8 +48,7 @@ def _run_models(plan: Plan, run: Run) -> None:
         for role in () if plan.settings.latency else plan.roles.values():
             role.model.release()
 
-    if plan.settings.latency and explorer and prm and solver:
-        stages.time_answers(plan, run, explorer, prm, solver)
+    latency.time_methods(plan, run)
     if plan.given:
         stages.take_rollouts(plan, run, plan.given)
     if explorer:

@@ -21,10 +21,10 @@ def chosen(settings: Stitch, task: QuestionTask) -> tuple[str, ...]:
     refusals = _refusals(settings, task)
     wanted = set(settings.methods) or _defaults(settings) - refusals.keys()
     require(wanted, f"these rollouts need a --prm and a --solver that know {settings.task}")
-    if settings.latency or "solver_vote" in wanted:
-        wanted.add("stitch")
+    if settings.latency:
+        wanted.update(settings.timed)
     if "solver_vote" in wanted:  # Its budget comes from these two.
-        wanted.add("solver_alone")
+        wanted |= {"stitch", "solver_alone"}
     for method in sorted(wanted & refusals.keys()):
         require(False, f"--methods cannot have {method}: {refusals[method]}")
     require(

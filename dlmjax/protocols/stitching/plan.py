@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 
 from dlmjax.checkpoints.checkpoint import Checkpoint
+from dlmjax.decoding.samplers import Autoregressive
 from dlmjax.errors import require
 from dlmjax.files import Json, user_path
 from dlmjax.protocols import sampling, setup
@@ -16,11 +18,6 @@ from dlmjax.settings import Stitch
 from dlmjax.tasks.generations import read_groups
 from dlmjax.tasks.questions import QUESTION_TASKS, DataFiles, Question, QuestionTask
 
-# These add, move or grade records, and change none.
-_FREE = {"methods", "separate_single", "rsd_threshold", "latency", "batch_size", "from_run"}
-_FREE |= {"time_limit", "unsafe_no_sandbox", "base_data"}
-# These name things that are identified by what they hold.
-_FREE |= {"models", "backbone", "prm", "solver", "draft", "data", "rollouts", "prompts"}
 _EXPLORING = (
     "samples",
     "length",
@@ -74,6 +71,13 @@ class Plan:
     def scores_rollouts(self) -> bool:
         return not kinds.SCORED.isdisjoint(self.settings.methods)
 
+    @cached_property
+    def alone_sampler(self) -> Autoregressive:
+        """The solver's, when it reasons for itself: as long as the longest question allows."""
+        assert self.solver
+        prompts = map(self.solver.prompter.alone, self.questions)
+        return self.solver.alone_sampler(max(map(len, prompts)))
+
     def answer_draws(self) -> dict[str, sampling.Draws]:
         """The stages that hold answers, each with draws that every problem must have in it."""
         settings = self.settings
@@ -86,6 +90,11 @@ class Plan:
                 stages[name] = sampling.SINGLE if name in kinds.SEEDLESS else one_a_seed
         return stages
 
+    def latency_stages(self) -> dict[str, str]:
+        """By the method that each one times."""
+        methods = self.settings.timed if self.settings.latency else ()
+        return {each: "latency" if each == "stitch" else f"latency_{each}" for each in methods}
+
     def models(self) -> dict[str, Json]:
         return {name: setup.describe(checkpoint) for name, checkpoint in self.checkpoints.items()}
 
@@ -94,8 +103,8 @@ class Plan:
 
     def identity(self) -> Json:
         """More methods only add stages."""
-        left_out = _FREE if self.explorer or self.given else _FREE.union(_EXPLORING)
-        settings = self.settings.of_experiment()
+        left_out = () if self.explorer or self.given else _EXPLORING
+        settings = self.settings.identifying()
         return {
             "experiment": "stitch",
             **{name: value for name, value in settings.items() if name not in left_out},
@@ -173,7 +182,8 @@ def make_plan(settings: Stitch) -> Plan:
         for number, ids in enumerate(map(explorer.prompter.explore, questions)):
             name = f"problem {number}"
             checked_ids(ids, explorer.sampler.length, explorer.config, settings.backbone, name)
-    if solver and {"solver_alone", "rsd"}.intersection(methods):
-        solver.alone_sampler(max(len(solver.prompter.alone(asked)) for asked in questions))
     settings = replace(settings, limit=len(questions))
-    return Plan(settings, task, questions, given, explorer, prm, solver, draft)
+    plan = Plan(settings, task, questions, given, explorer, prm, solver, draft)
+    if {"solver_alone", "rsd"}.intersection(methods):
+        _ = plan.alone_sampler  # It refuses a question that leaves no room.
+    return plan

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -11,14 +10,12 @@ from dlmjax.files import Json
 from dlmjax.progress import track
 from dlmjax.protocols import sampling
 from dlmjax.protocols.sampling import key_of, label
-from dlmjax.protocols.stitching import pipeline
 from dlmjax.protocols.stitching.explorer import Explorer
 from dlmjax.protocols.stitching.plan import Plan
 from dlmjax.protocols.stitching.roles import OTHER_DRAW, RewardModel, Solver, Writer
 from dlmjax.protocols.stitching.rsd import Speculation
 from dlmjax.protocols.stitching.selection import Confident, Selector, Trace, as_trace, selectors
 from dlmjax.protocols.stitching.splitting import steps_of
-from dlmjax.protocols.timing import warm_seconds
 from dlmjax.runs.folder import Run
 from dlmjax.runs.stage import Stage
 from dlmjax.runtime.ledger import Cost
@@ -96,23 +93,9 @@ def solve(plan: Plan, run: Run, solver: Solver) -> None:
         for index, [solution] in track(finished, "solve", len(requests)):
             stage, record, _ = briefs[index]
             text = {"text": solver.opening + str(solution.text)}
-            stage.append([record | sampling.record_of(solution, solver.sampler) | text])
+            stage.append([record | sampling.record_of(solution) | text])
     if "solver_alone" in settings.methods:
         _reason_alone(plan, run, solver)
-
-
-def time_answers(
-    plan: Plan, run: Run, explorer: Explorer, prm: RewardModel, solver: Solver
-) -> None:
-    """Times `stitch` one problem at a time, with all three models in memory."""
-    stage, settings = run.stage("latency"), plan.settings
-    roles, selector = (explorer, prm, solver), Confident(settings.delta)
-    wanted = sampling.missing(stage, run.problems(len(plan.questions)), sampling.SINGLE)
-    for problem, _ in track(wanted, "latency"):
-        answer = partial(pipeline.answer, plan.questions[problem], *roles, selector, settings)
-        models = [role.model() for role in roles]
-        result, seconds = warm_seconds(partial(answer, keeps_models=True), models)
-        stage.append([label(problem, 0, 0) | {"seconds": seconds, "text": result.text}])
 
 
 def speculate(plan: Plan, run: Run, draft: Writer, prm: RewardModel, solver: Solver) -> None:
@@ -152,13 +135,13 @@ def _briefs(
         if prompt is None:
             stage.append([record | {"text": "", "finish": "length", "cost": vars(Cost())}])
         else:
+            record["prompt"] = solver.prompter.tokenizer.decode(prompt)
             yield stage, record, np.array(prompt, np.int32)
 
 
 def _reason_alone(plan: Plan, run: Run, solver: Solver) -> None:
     settings = plan.settings
-    prompts = list(map(solver.prompter.alone, plan.questions))
-    sampler = solver.alone_sampler(max(map(len, prompts)))
+    prompts, sampler = list(map(solver.prompter.alone, plan.questions)), plan.alone_sampler
     sampling.generate(
         run, "solver_alone", sampling.SINGLE, solver.model, prompts, sampler, settings.batch_size
     )

@@ -93,6 +93,10 @@ def summarise(plan: Plan, run: Run) -> Json:
         for method in settings.methods
     }
     solved = {method: _shares(each, "correct") for method, each in attempts.items()}
+    latencies = {
+        method: float(np.median([record["seconds"] for record in run.stage(name)]))
+        for method, name in plan.latency_stages().items()
+    }
     rows = []
     for method, each in attempts.items():
         costs = np.mean([attempt.cost for of_seed in each for attempt in of_seed], axis=0)
@@ -107,8 +111,9 @@ def summarise(plan: Plan, run: Run) -> Json:
                 name: None if np.isnan(cost) else cost
                 for name, cost in zip(_COSTS, costs.tolist(), strict=True)
             }
+            | ({"latency": latencies[method]} if method in latencies else {})
+            | {"by_problem": _by_problem(solved[method], each[0])}
         )
-    latencies = [record["seconds"] for record in run.stage("latency")]
     return {
         "format": FORMAT,
         "experiment": "stitch",
@@ -119,9 +124,16 @@ def summarise(plan: Plan, run: Run) -> Json:
         "seeds": list(settings.seeds),
         "grading_limits": grading_limits(plan.task, settings),
         "rows": rows,
-        "median_latency": float(np.median(latencies)) if latencies else None,
+        "median_latency": latencies.get("stitch"),
         "notes": list(_notes(plan, run)),
     }
+
+
+def _by_problem(solved: np.ndarray, first_seed: Sequence[_Attempt]) -> Json:
+    answers = [
+        each.answers[0].get("answer") if len(each.answers) == 1 else None for each in first_seed
+    ]
+    return {"scores": solved.mean(axis=0).tolist(), "answers": answers}
 
 
 def _second_score(plan: Plan, attempts: Sequence[Sequence[_Attempt]]) -> Json:

@@ -1,0 +1,1 @@
+"""The two papers' tables and figures, declared as data, and the sweeps that fill them."""

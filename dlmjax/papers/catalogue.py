@@ -1,0 +1,39 @@
+"""Every exhibit by name, and what becomes of one with the small models."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dlmjax.errors import require, require_choice
+from dlmjax.papers import compute_matching, stitching
+from dlmjax.papers.exhibit import Exhibit, Row
+from dlmjax.settings import STITCH_MODELS
+
+EXHIBITS = compute_matching.EXHIBITS | stitching.EXHIBITS
+_SETS = {"all": EXHIBITS, "match": compute_matching.EXHIBITS, "stitch": stitching.EXHIBITS}
+NAMES = (*_SETS, *EXHIBITS)
+
+
+def select(names: Sequence[str], models: str) -> dict[str, Exhibit]:
+    require(names, f"--what must name any of {', '.join(NAMES)}")
+    chosen: dict[str, Exhibit] = {}
+    for name in names:
+        require_choice("--what", name, NAMES)
+        chosen |= _SETS.get(name) or {name: EXHIBITS[name]}
+    return {name: each if models == "paper" else _small(each) for name, each in chosen.items()}
+
+
+def _small(exhibit: Exhibit) -> Exhibit:
+    """Nothing of the paper's stays beside figures that it says nothing about."""
+    return replace(
+        exhibit,
+        source="",
+        columns=exhibit.small_columns,
+        rows=[replace(row, paper={}) for row in exhibit.rows if _has_small_models(row)],
+        has_average=False,
+        departures=(),
+    )
+
+
+def _has_small_models(row: Row) -> bool:
+    named = {row.settings[role] for role in ("backbone", "solver") if role in row.settings}
+    return row.method is not None and named <= STITCH_MODELS["small"].keys()

@@ -1,0 +1,134 @@
+"""The runs behind exhibits. Cells with the same settings share a run, and runs share stages."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from dlmjax.errors import require_choice
+from dlmjax.files import Json, read_json
+from dlmjax.papers.exhibit import Exhibit, Row, Settings
+from dlmjax.progress import say
+from dlmjax.protocols.compute_match.experiment import compute_match
+from dlmjax.protocols.stitching.experiment import run_stitching
+from dlmjax.protocols.stitching.roles import resolve
+from dlmjax.reports.pages import write_report
+from dlmjax.settings import MODEL_SETS, STITCH_MODELS, ComputeMatch, Stitch
+
+# How the stitching paper counts steps and makes its baseline.
+_AS_IN_THE_PAPER = {"whole_canvas": True, "separate_single": True}
+_ROLES = ("ar_model", "diffusion_model", "backbone", "prm", "solver", "draft")
+
+
+class Sweep:
+    def __init__(
+        self,
+        exhibits: Iterable[Exhibit],
+        folder: Path,
+        shared: Settings,
+        data: Mapping[str, str],
+        stand_ins: Mapping[str, str],
+    ) -> None:
+        """Every run takes those of the `shared` settings that it has.
+
+        `data` has a file for a task, and `stand_ins` a checkpoint for a hub id.
+        """
+        self._folder, self._shared, self._data = folder / "runs", shared, data
+        self._summaries: dict[str, Json | None] = {}
+        self._as_published: dict[str, ComputeMatch | Stitch] = {}
+        methods = defaultdict(set)
+        for exhibit in exhibits:
+            for name, row, column in self._cells(exhibit):
+                self._as_published[name] = self._settings(exhibit, name, {**column, **row.settings})
+                methods[name].add(row.method)
+        known = [*MODEL_SETS["paper"].values(), *STITCH_MODELS["paper"].values()]
+        for name in stand_ins:
+            require_choice("the model to replace", name, known)
+        self.runs = {
+            name: _with_stand_ins(_with_methods(settings, methods[name]), stand_ins)
+            for name, settings in self._as_published.items()
+        }
+
+    def run(self, exhibit: Exhibit) -> bool:
+        """Runs or resumes what the exhibit needs, and says whether every shard has done so."""
+        names = dict.fromkeys(name for name, _, _ in self._cells(exhibit))
+        # The largest pool of rollouts comes first, and the others are parts of it.
+        for name in sorted(names, key=lambda name: -getattr(self.runs[name], "samples", 0)):
+            if name not in self._summaries:
+                self._summaries[name] = self._run(name)
+        return all(self._summaries[name] for name in names)
+
+    def summary(self, exhibit: Exhibit, row: Row, column: Settings) -> Json:
+        return self._summaries[_name(exhibit, {**column, **row.settings})] or {}
+
+    def model_names(self, exhibit: Exhibit, row: Row, column: Settings) -> dict[str, str]:
+        settings = self._as_published[_name(exhibit, {**column, **row.settings})]
+        return {role: name.rpartition("/")[2] for role, name in _models(settings).items()}
+
+    def _cells(self, exhibit: Exhibit) -> list[tuple[str, Row, Settings]]:
+        return [
+            (_name(exhibit, {**column, **row.settings}), row, column)
+            for column in exhibit.columns.values()
+            for row in exhibit.rows
+            if row.method
+        ]
+
+    def _settings(self, exhibit: Exhibit, name: str, own: Settings) -> ComputeMatch | Stitch:
+        task = own["task"]
+        given: Json = {**self._shared, **_AS_IN_THE_PAPER, **own, "out": str(self._folder / name)}
+        given["limit"] = min(
+            filter(None, (own.get("limit"), self._shared.get("limit"))), default=None
+        )
+        given["data"] = self._data.get(task)
+        given["base_data"] = self._data.get("humaneval") if task == "humanevalplus" else None
+        taken = {each.name for each in fields(exhibit.experiment)}
+        settings = exhibit.experiment(**{key: given[key] for key in given.keys() & taken})
+        if isinstance(settings, Stitch):
+            return resolve(settings)
+        names = MODEL_SETS[str(settings.models)]
+        return replace(settings, ar_model=names["qwen"], diffusion_model=names["dream"])
+
+    def _run(self, name: str) -> Json | None:
+        settings = self.runs[name]
+        say(f"Run {len(self._summaries) + 1} of {len(self.runs)}: {name}")
+        if isinstance(settings, Stitch):
+            earlier = sorted(self._folder.glob(f"stitch-{settings.task}*/config.json"))
+            others = [config.parent for config in earlier if config.parent.name != name]
+            folder, summary = run_stitching(settings, others)
+        else:
+            folder, summary = compute_match(settings)
+        if summary:
+            write_report(folder)
+        return summary
+
+
+def _name(exhibit: Exhibit, settings: Settings) -> str:
+    kind = "stitch" if exhibit.experiment is Stitch else "match"
+    changed = (
+        f"{name}={value}"
+        for name, value in sorted(settings.items())
+        if name != "task" and value != getattr(exhibit.experiment, name)
+    )
+    return "-".join([kind, settings["task"], *changed])
+
+
+def _with_methods(settings: ComputeMatch | Stitch, wanted: set[Any]) -> ComputeMatch | Stitch:
+    """A run keeps the methods that it has had for other exhibits."""
+    if not isinstance(settings, Stitch):
+        return settings
+    if (config := Path(str(settings.out), "config.json")).exists():
+        wanted = wanted.union(read_json(config)["settings"]["methods"])
+    methods = tuple(sorted(wanted))
+    return replace(settings, methods=methods, timed=methods if settings.latency else Stitch.timed)
+
+
+def _models(settings: ComputeMatch | Stitch) -> dict[str, str]:
+    return {role: getattr(settings, role) for role in _ROLES if hasattr(settings, role)}
+
+
+def _with_stand_ins(
+    settings: ComputeMatch | Stitch, stand_ins: Mapping[str, str]
+) -> ComputeMatch | Stitch:
+    models: Json = {role: stand_ins.get(name, name) for role, name in _models(settings).items()}
+    return replace(settings, **models)

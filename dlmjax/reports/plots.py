@@ -1,0 +1,51 @@
+"""What every plot shares: its look, and how it is saved."""
+
+import base64
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from dlmjax.files import staged
+
+# Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+GREY = "#666666"
+
+
+def panels(count: int) -> tuple[Figure, Sequence[Axes]]:
+    figure = Figure(figsize=(4 + 4 * count, 5.4), layout="constrained")
+    row = figure.subplots(1, count, squeeze=False)[0]
+    for axes in row:
+        axes.spines[["top", "right"]].set_visible(False)
+    row[0].set_ylabel("accuracy, % (with 95% intervals)")
+    return figure, list(row)
+
+
+def add_legend(figure: Figure, columns: int) -> None:
+    """One entry for each label, however many panels have it."""
+    entries = {
+        literal(label): handle
+        for axes in figure.axes
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(
+        entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False
+    )
+
+
+def literal(text: str) -> str:
+    """A dollar sign in a model's name would start a formula."""
+    return text.replace("$", r"\$")
+
+
+def save(figure: Figure, path: Path) -> None:
+    with staged(path) as draft:
+        figure.savefig(draft, dpi=150)
+
+
+def data_url(figure: Figure) -> str:
+    figure.savefig(image := io.BytesIO(), format="svg")
+    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()

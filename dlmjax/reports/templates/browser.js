@@ -1,0 +1,94 @@
+// Every text goes in as a text node, so that nothing a model wrote is read as markup.
+const byId = (id) => document.getElementById(id);
+const read = (id) => JSON.parse(byId(id).textContent);
+const index = read("index");
+let tokens = [];
+
+function element(tag, className, ...children) {
+  const made = Object.assign(document.createElement(tag), { className });
+  made.append(...children);
+  return made;
+}
+
+function verdictBadge({ verdict, answer }) {
+  const words = [verdict?.replace("_", " "), answer].filter(Boolean).join(": ");
+  return element("span", `badge ${verdict}`, words);
+}
+
+function methodBadge([method, score, answer]) {
+  const mark = { 0: "✗", 1: "✓" }[score] ?? `${Math.round(100 * score)}%`;
+  const kind = { 0: "wrong", 1: "correct" }[score] ?? "";
+  return element("span", `badge ${kind}`, `${method} ${mark} ${answer ?? ""}`);
+}
+
+function stepLine([text, score, use]) {
+  const line = element("div", `step ${use ?? ""}`, element("small", "", score?.toFixed(2) ?? ""), text);
+  if (score !== null) line.style.setProperty("--score", score);
+  return line;
+}
+
+function rolloutColumn(rollout, number) {
+  const title = element("div", "", element("b", "", `Rollout ${number} `), verdictBadge(rollout));
+  const lines = rollout.steps.length ? rollout.steps.map(stepLine) : [element("pre", "", rollout.tokens.join(""))];
+  return element("div", "", title, ...lines);
+}
+
+function canvas({ tokens: texts, order }) {
+  const spans = texts.map((text) => element("span", "", text));
+  spans.forEach((span, at) => tokens.push([span, order[at] + 1]));
+  return element("pre", "", ...spans);
+}
+
+function replay() {
+  const slider = byId("slider");
+  const done = Number(slider.value);
+  for (const [span, step] of tokens) span.className = step > done ? "masked" : step === done ? "newest" : "";
+  byId("step").textContent = `after step ${done} of ${slider.max}`;
+}
+
+function showProblem() {
+  const { question, gold, methods, rollouts, solution } = read(`problem-${byId("problem").value}`);
+  byId("question").textContent = question;
+  byId("gold").textContent = gold;
+  byId("methods").replaceChildren(...methods.map(methodBadge));
+  byId("scored").hidden = !rollouts.length;
+  byId("rollouts").replaceChildren(...rollouts.map(rolloutColumn));
+
+  tokens = [];
+  byId("canvases").replaceChildren(...rollouts.filter((each) => each.order).map(canvas));
+  byId("replay").hidden = !tokens.length;
+  byId("slider").max = tokens.reduce((last, [, step]) => Math.max(last, step), 0);
+  byId("slider").value = byId("slider").max;
+  replay();
+
+  byId("solution").hidden = solution.text === null;
+  byId("prompted").hidden = solution.prompt === null;
+  byId("prompt").textContent = solution.prompt;
+  byId("answer").textContent = solution.text;
+  byId("outcome").replaceChildren(verdictBadge(solution));
+}
+
+function numbersWith(tag) {
+  return [...index.keys()].filter((number) => tag === "anything" || index[number][1].includes(tag));
+}
+
+function listProblems() {
+  const options = numbersWith(byId("filter").value).map((at) => new Option(`${at}. ${index[at][0]}`, at));
+  byId("problem").replaceChildren(...options);
+  showProblem();
+}
+
+function move(by) {
+  const list = byId("problem");
+  list.selectedIndex = (list.selectedIndex + by + list.length) % list.length;
+  showProblem();
+}
+
+const tags = ["anything", ...new Set(index.flatMap(([, own]) => own).sort().reverse())];
+byId("filter").append(...tags.map((tag) => new Option(`${tag} (${numbersWith(tag).length})`, tag)));
+byId("filter").onchange = listProblems;
+byId("problem").onchange = showProblem;
+byId("previous").onclick = () => move(-1);
+byId("next").onclick = () => move(1);
+byId("slider").oninput = replay;
+listProblems();
