@@ -38,6 +38,10 @@ def free_setting(default: Any, text: str, source: str | None = None) -> Any:
     return setting(default, text, source, is_free=True)
 
 
+def flag_value(value: object) -> object:
+    return ",".join(map(str, value)) if isinstance(value, tuple) else value
+
+
 class Shard(NamedTuple):
     number: int = 0
     total: int = 1
@@ -90,7 +94,7 @@ class Launch:
     def flags(self) -> dict[str, object]:
         """The flags that repeat the experiment."""
         return {
-            name: ",".join(map(str, value)) if isinstance(value, tuple) else value
+            name: flag_value(value)
             for name, value in self.of_experiment().items()
             if value is not None
         }

@@ -1,11 +1,13 @@
 import os
+from dataclasses import replace
 from importlib.metadata import version
 
 import pytest
 from hypothesis import settings
 
 import dlmjax
-from tests.support import GOLDEN
+from dlmjax.protocols.stitching.experiment import run_stitching
+from tests.support import GOLDEN, SMALL_STITCH
 
 # Most of the suite's time goes to compiling toy models. JAX 0.10's older emitters do that in a
 # third of the time.
@@ -35,3 +37,9 @@ def small_qwen():
 @pytest.fixture(scope="session")
 def small_dream():
     return dlmjax.load("small-dream", dtype="float32")
+
+
+@pytest.fixture(scope="session")
+def stitch_run(tmp_path_factory):
+    """A finished run's folder and summary. Its users share the `stitch` group, so it runs once."""
+    return run_stitching(replace(SMALL_STITCH, out=str(tmp_path_factory.mktemp("stitch"))))

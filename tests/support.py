@@ -14,10 +14,12 @@ import dlmjax
 from dlmjax.models.config import ExpertsConfig, ModelConfig
 from dlmjax.models.weights import random_weights
 from dlmjax.runs.stage import Stage
+from dlmjax.settings import Stitch
 
 ROOT = Path(__file__).parent.parent
 GOLDEN = Path(os.environ.get("DLMJAX_GOLDEN") or ROOT / "tests" / "golden")
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMALL_STITCH = Stitch(models="small", limit=5, samples=2, seeds=(1, 2), cache="none")
 
 TINY = ModelConfig(
     vocab_size=24,

@@ -17,7 +17,7 @@ SOLUTION = "3 2 4 1\n1 4 2 3\n2 3 1 4\n4 1 3 2\n"
 def test_help_shows_only_that_commands_flags(command, capsys):
     assert main([command, "--help"]) == 0
     printed = capsys.readouterr().out
-    assert ("--max_k" in printed) == (command == "compute-match")
+    assert ("--max_k" in printed) == (command in ("compute-match", "reproduce"))
     assert ("--source" in printed) == (command == "convert")
     assert "--verbosity" not in printed
 
@@ -26,7 +26,7 @@ def test_help_imports_no_jax_and_generating_no_pytorch():
     program = f"""
 import sys
 from dlmjax.cli.main import main
-main([]), main(["compute-match", "--help"])
+main([]), main(["compute-match", "--help"]), main(["reproduce", "--help"])
 assert "jax" not in sys.modules
 assert main(["generate", "--model=small-qwen", "--prompt={PUZZLE}"]) == 0
 assert "torch" not in sys.modules
@@ -103,6 +103,19 @@ def test_benchmark(tmp_path, capsys):
         ("stitch --slurm --shard=1/2", "--slurm takes --shards=N"),
         ("stitch --time_limit=0", "time_limit must be"),
         ("stitch --methods=best", "a method must be one of"),
+        ("stitch --timed=single", "--timed is only for --latency"),
+        ("stitch --latency --timed=vote", "a timed method must be one of"),
+        ("reproduce", "--what must name any of all, match, stitch, match-table1"),
+        ("reproduce --what=table9", "--what must be one of"),
+        ("reproduce --what=all --limit=0", "limit must be"),
+        ("reproduce --what=all --data=gsm8k", "--data must be NAME=PATH"),
+        ("reproduce --what=all --data=gsm8k=absent.csv", "cannot read absent.csv"),
+        ("reproduce --what=all --model=llada=x", "the model to replace must be one of"),
+        ("report", "name one run folder"),
+        ("report absent", "absent is not a run folder"),
+        ("verify --model=small-qwen --reference=absent", "give the original checkpoint"),
+        ("verify --model=small-dream", "brings no code for it"),
+        ("verify --model=small-qwen --python=absent", "absent"),
         ("grade --task=gsm8k --generations=absent.csv", "cannot read absent.csv"),
         ("train --model=small-prm --out=x", "--start_from"),
         ("train --model=large --out=x", "model must be one of"),

@@ -61,6 +61,7 @@ def test_the_script_prints_and_saves_every_method_and_budget(finished):
     assert all(text in printed for text in ["small-qwen", "small-dream", *BUDGETS])
     assert "steps is 8; the paper's is 64" in printed
     assert (folder / "scaling.png").read_bytes().startswith(b"\x89PNG")
+    assert "budget" in (folder / "report.html").read_text().partition('id="verdict">')[2][:40]
     rows = summary_of(folder)["rows"]
     assert [(row["method"], row.get("budget")) for row in rows] == [
         ("diffusion", None),

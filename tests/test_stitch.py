@@ -15,19 +15,13 @@ from dlmjax.protocols.stitching.experiment import run_stitching
 from dlmjax.protocols.stitching.prompts import Wording, fill
 from dlmjax.protocols.stitching.selection import Confident, as_trace
 from dlmjax.runs.stage import Stage
-from dlmjax.settings import STITCH_METHODS, Stitch
+from dlmjax.settings import STITCH_METHODS, TIMED_METHODS, Stitch
 from dlmjax.tasks.questions import Question
-from tests.support import ROOT, SMOLLM, reference
+from tests.support import ROOT, SMALL_STITCH, SMOLLM, reference
 
 pytestmark = pytest.mark.xdist_group("stitch")
 
-SETTINGS = Stitch(models="small", limit=5, samples=2, seeds=(1, 2), cache="none")
 QUESTION = "16 from 31 8 5 2:"
-
-
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    return run_stitching(replace(SETTINGS, out=str(tmp_path_factory.mktemp("stitch"))))
 
 
 def records(folder, stage):
@@ -40,7 +34,7 @@ def rows_of(summary):
     return {row["method"]: row for row in summary["rows"]}
 
 
-def test_every_row_follows_from_the_records(finished):
+def test_every_row_follows_from_the_records(stitch_run):
     folder, summary = finished
     rows = rows_of(summary)
     assert list(rows) == list(STITCH_METHODS[:-2])
@@ -65,35 +59,51 @@ def test_every_row_follows_from_the_records(finished):
 
 
 def test_the_command_summarises_a_finished_run_without_weights(
-    finished, tmp_path, monkeypatch, capsys
+    stitch_run, tmp_path, monkeypatch, capsys
 ):
-    folder = shutil.copytree(finished[0], tmp_path / "run")
+    folder = shutil.copytree(stitch_run[0], tmp_path / "run")
     monkeypatch.delattr(Model, "from_checkpoint")
     flags = "--models=small --limit=5 --samples=2 --seeds=1,2 --cache=none"
     assert main(["stitch", *flags.split(), f"--out={folder}"]) == 0
     assert "backbone: small-llada" in capsys.readouterr().out
-    assert json.loads((folder / "summary.json").read_text()) == finished[1]
+    assert json.loads((folder / "summary.json").read_text()) == stitch_run[1]
 
 
 def test_from_run_redoes_only_what_changed_with_one_model_at_a_time(
-    finished, tmp_path, monkeypatch
+    stitch_run, tmp_path, monkeypatch
 ):
     loaded, load = [], Model.from_checkpoint
     monkeypatch.setattr(Model, "from_checkpoint", lambda c, d: loaded.append(c.name) or load(c, d))
-    changed = replace(SETTINGS, delta=0.0, from_run=str(finished[0]), out=str(tmp_path))
+    changed = replace(SMALL_STITCH, delta=0.0, from_run=str(stitch_run[0]), out=str(tmp_path))
     run_stitching(replace(changed, methods=("best_cot", "stitch")))
     assert loaded == ["small-qwen"]
-    assert records(tmp_path, "best_cot") == records(finished[0], "best_cot")
+    assert records(tmp_path, "best_cot") == records(stitch_run[0], "best_cot")
     steps = sum(len(record["steps"]) for record in records(tmp_path, "score"))
     assert sum(len(record["evidence"]) for record in records(tmp_path, "stitch")) == steps
 
 
+def test_a_smaller_pool_is_the_first_rollouts_of_a_larger_one(stitch_run, tmp_path, monkeypatch):
+    monkeypatch.delattr(Model, "from_checkpoint")
+    fewer = replace(SMALL_STITCH, samples=1, methods=("prm_best",), out=str(tmp_path))
+    run_stitching(fewer, earlier=[stitch_run[0]])
+    for stage in ("explore", "score"):
+        first = [record for record in records(stitch_run[0], stage) if record["sample"] == 0]
+        assert records(tmp_path, stage) == first
+
+
 def test_an_autoregressive_backbone_with_latency_and_the_solvers_vote(tmp_path):
     settings = Stitch(models="small", backbone="qwen", limit=1, latency=True, out=str(tmp_path))
-    _, summary = run_stitching(replace(settings, methods=("solver_vote",)))
+    _, summary = run_stitching(replace(settings, methods=("solver_vote",), timed=TIMED_METHODS))
     rows = rows_of(summary)
-    assert summary["median_latency"] > 0
-    assert records(tmp_path, "latency")[0]["text"] == records(tmp_path, "stitch")[0]["text"]
+    assert summary["median_latency"] == rows["stitch"]["latency"]
+    assert all(rows[method]["latency"] > 0 for method in TIMED_METHODS)
+    timed = {
+        "latency": "stitch",
+        "latency_single": "explore",
+        "latency_solver_alone": "solver_alone",
+    }
+    for timing, stage in timed.items():
+        assert records(tmp_path, timing)[0]["text"] == records(tmp_path, stage)[0]["text"]
     assert (
         len(records(tmp_path, "solver_vote"))
         == rows["stitch"]["flops"] // rows["solver_alone"]["flops"]
@@ -121,6 +131,7 @@ def test_a_run_folder_of_format_1_is_summarised_as_it_was(tmp_path, monkeypatch)
     monkeypatch.delattr(Model, "from_checkpoint")
     _, summary = run_stitching(Stitch(models="small", limit=2, samples=2, out=str(folder)))
     assert summary["rows"] == before["rows"]
+    assert main(["report", str(folder)]) == 0
 
 
 def test_votes_on_traces_made_elsewhere_join_equal_answers(tmp_path):
@@ -162,13 +173,13 @@ def test_a_vote_is_not_swayed_by_loose_matches_or_cut_off_traces(gold, traces, e
     assert expected.items() <= rows_of(summary)["vote"].items()
 
 
-def test_fewer_methods_resume_and_other_rollouts_borrow_no_scores(finished, tmp_path):
-    folder = shutil.copytree(finished[0], tmp_path / "run")
+def test_fewer_methods_resume_and_other_rollouts_borrow_no_scores(stitch_run, tmp_path):
+    folder = shutil.copytree(stitch_run[0], tmp_path / "run")
     (folder / "score.jsonl").unlink()
     explore = folder / "explore.jsonl"
     explore.write_text(explore.read_text().replace("boxed", "other"))
-    options = {"methods": ("prm_best",), "from_run": str(finished[0]), "out": str(folder)}
-    run_stitching(replace(SETTINGS, **options))
+    options = {"methods": ("prm_best",), "from_run": str(stitch_run[0]), "out": str(folder)}
+    run_stitching(replace(SMALL_STITCH, **options))
     assert "boxed" not in (folder / "score.jsonl").read_text()
 
 

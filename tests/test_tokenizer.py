@@ -74,3 +74,11 @@ def test_a_template_whose_header_tokens_are_absent_is_not_used(tmp_path):
     alphabet.build_tokenizer().save(tmp_path)
     (tmp_path / "chat_template.jinja").write_text("<|start_header_id|>{{ messages[0].content }}")
     assert not read_tokenizer(tmp_path).has_chat_template
+
+
+def test_a_character_that_spans_tokens_counts_for_the_last_of_them():
+    tokenizer, text = open_checkpoint(SMOLLM).tokenizer, "Naïve 🦜 costs 3"
+    lengths = tokenizer.text_lengths(tokenizer.encode(text))
+    assert sum(lengths) == len(text)
+    assert 0 in lengths
+    assert lengths[-3:] == [len(" costs"), 1, 1]

@@ -15,6 +15,7 @@ from dlmjax.settings import (
     ComputeMatch,
     Grading,
     Stitch,
+    flag_value,
     setting,
 )
 
@@ -69,7 +70,7 @@ def _folder(options: Options, models: str) -> Path:
         return user_path(options.out)
     given = {
         "limit": options.limit,
-        "seeds": ",".join(map(str, options.seeds)),
+        "seeds": flag_value(options.seeds),
         "dtype": options.dtype,
     }
     parts = (f"{name}={value}" for name, value in given.items() if value)

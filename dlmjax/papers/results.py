@@ -1,5 +1,6 @@
 """An exhibit's figures, ours and the paper's, gathered from the sweep's summaries."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -98,8 +99,18 @@ class Results:
         if self.exhibit.has_average:
             yield "The average's interval is the mean of the tasks' intervals, which errs wide."
         yield from self.exhibit.departures
-        for summary in summaries:
-            yield from summary["notes"]
+        yield from self._notes()
+
+    def _notes(self) -> Iterator[str]:
+        """The runs' own, each with its columns unless it holds for all."""
+        if self._sweep.limit:
+            yield f"Only the first {self._sweep.limit:,} problems of a task were run."
+        columns: dict[str, dict[str, None]] = defaultdict(dict)
+        for column, summaries in self.summaries.items():
+            for note in (note for summary in summaries for note in summary["notes"]):
+                columns[note][column] = None
+        for note, own in columns.items():
+            yield note if len(own) == len(self.summaries) else f"{', '.join(own)}: {note}"
 
 
 def _average(rows: list[Json]) -> Json:

@@ -191,7 +191,14 @@ EXHIBITS = {
         "Table 8",
         ("GSM8K",),
         [
-            row("rsd", "rsd", 94.6, steps=(400,), solver_tokens=(75,)),
+            row(
+                "rsd",
+                "rsd",
+                94.6,
+                settings={"methods": ("rsd",)},
+                steps=(400,),
+                solver_tokens=(75,),
+            ),
             row("stitch", "stitch", 91.5, steps=(86,), solver_tokens=(6,)),
         ],
         ("The paper does not give rsd's draft model or threshold; ours are recalled defaults.",),

@@ -14,7 +14,7 @@ from dlmjax.protocols.compute_match.experiment import compute_match
 from dlmjax.protocols.stitching.experiment import run_stitching
 from dlmjax.protocols.stitching.roles import resolve
 from dlmjax.reports.pages import write_report
-from dlmjax.settings import MODEL_SETS, STITCH_MODELS, ComputeMatch, Stitch
+from dlmjax.settings import MODEL_SETS, STITCH_MODELS, ComputeMatch, Stitch, flag_value
 
 # How the stitching paper counts steps and makes its baseline.
 _AS_IN_THE_PAPER = {"whole_canvas": True, "separate_single": True}
@@ -35,6 +35,7 @@ class Sweep:
         `data` has a file for a task, and `stand_ins` a checkpoint for a hub id.
         """
         self._folder, self._shared, self._data = folder / "runs", shared, data
+        self.limit: int | None = shared.get("limit")
         self._summaries: dict[str, Json | None] = {}
         self._as_published: dict[str, ComputeMatch | Stitch] = {}
         methods = defaultdict(set)
@@ -77,9 +78,7 @@ class Sweep:
     def _settings(self, exhibit: Exhibit, name: str, own: Settings) -> ComputeMatch | Stitch:
         task = own["task"]
         given: Json = {**self._shared, **_AS_IN_THE_PAPER, **own, "out": str(self._folder / name)}
-        given["limit"] = min(
-            filter(None, (own.get("limit"), self._shared.get("limit"))), default=None
-        )
+        given["limit"] = min(filter(None, (own.get("limit"), self.limit)), default=None)
         given["data"] = self._data.get(task)
         given["base_data"] = self._data.get("humaneval") if task == "humanevalplus" else None
         taken = {each.name for each in fields(exhibit.experiment)}
@@ -106,7 +105,7 @@ class Sweep:
 def _name(exhibit: Exhibit, settings: Settings) -> str:
     kind = "stitch" if exhibit.experiment is Stitch else "match"
     changed = (
-        f"{name}={value}"
+        f"{name}={flag_value(value)}"
         for name, value in sorted(settings.items())
         if name != "task" and value != getattr(exhibit.experiment, name)
     )

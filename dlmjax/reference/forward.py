@@ -26,7 +26,9 @@ def main(folder: Path) -> None:
         for number, (ids, rows) in enumerate(request["passes"])
     }
     if request["text"] is not None:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **options)
+        tokenizer = getattr(transformers, request["tokenizer_class"]).from_pretrained(
+            source, **options
+        )
         result["ids"] = np.array(tokenizer(request["text"])["input_ids"])
     np.savez(folder / "result.npz", **result)
 

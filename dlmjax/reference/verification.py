@@ -116,9 +116,16 @@ def _request(checkpoint: Checkpoint, reference: Reference) -> Json:
         "source": str(source.folder) if is_local else name.partition("@")[0],
         "revision": None if is_local else source.revision,
         "auto_class": own[0] if needs_code else "AutoModelForCausalLM",
+        "tokenizer_class": _tokenizer_class(source.folder / "tokenizer_config.json"),
         "trust_remote_code": needs_code,
         "block_length": checkpoint.config.attention_block,
     }
+
+
+def _tokenizer_class(settings: Path) -> str:
+    """For some model types AutoTokenizer would overrule a checkpoint that names the plain class."""
+    named = read_json(settings).get("tokenizer_class") if settings.exists() else None
+    return str(named) if named == "PreTrainedTokenizerFast" else "AutoTokenizer"
 
 
 def _decode(model: Model, ids: list[int], length: int) -> tuple[list[int], list[_Pass]]:

@@ -82,7 +82,9 @@ class Comparison:
                     f"The first run's {name} is {first.summary[name]} and the second's "
                     f"{second.summary[name]}: rounding alone can flip problems."
                 )
-        yield from _changes(first.config["settings"], second.config["settings"], skip="dtype")
+        yield from _changes(
+            first.config["settings"], second.config["settings"], skip=("dtype", "methods")
+        )
         yield from _changes(first.config["versions"], second.config["versions"])
         yield from _changes(_weights(first), _weights(second))
         yield from _changes(_samples(first), _samples(second))
@@ -109,7 +111,7 @@ def _samples(run: FinishedRun) -> Json:
     return {f"The {row['budget']} budget's k": row["k"] for row in rows}
 
 
-def _changes(first: Json, second: Json, skip: str = "") -> Iterator[str]:
+def _changes(first: Json, second: Json, skip: tuple[str, ...] = ()) -> Iterator[str]:
     for name in first:
-        if name in second and name != skip and first[name] != second[name]:
+        if name in second and name not in skip and first[name] != second[name]:
             yield f"{name} is {first[name]} in the first and {second[name]} in the second."

@@ -14,6 +14,7 @@ _LATEX = {
     "±": r"$\pm$",
     "\n": " ",
 } | {sign: "\\" + sign for sign in "&%$#_{}"}
+_AT_MOST_PAGE_WIDE = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
 
 
 def markdown(sheet: Sheet) -> str:
@@ -25,7 +26,7 @@ def markdown(sheet: Sheet) -> str:
 
 
 def latex(sheet: Sheet) -> str:
-    """A float for `\\input`; it needs booktabs."""
+    """A float for `\\input`; it needs booktabs and graphicx."""
     caption = " ".join(f"{_in_latex(line).rstrip('.')}." for line in sheet.heading)
     remarks = " ".join(map(_in_latex, sheet.remarks))
     body = [rf"\caption{{{caption}}}", *map(_latex_table, sheet.tables)]
@@ -56,4 +57,5 @@ def _latex_table(table: Table) -> str:
         for section in ([table.header], *table.sections)
     )
     rows = "\\midrule\n".join(parts)
-    return f"\\begin{{tabular}}{{{columns}}}\n\\toprule\n{rows}\\bottomrule\n\\end{{tabular}}"
+    tabular = f"\\begin{{tabular}}{{{columns}}}\n\\toprule\n{rows}\\bottomrule\n\\end{{tabular}}"
+    return f"{_AT_MOST_PAGE_WIDE}{{{tabular}}}"

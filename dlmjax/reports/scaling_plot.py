@@ -1,6 +1,5 @@
 """The scaling curve: accuracy against k, with the diffusion line and each budget's k."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -47,21 +46,17 @@ def _draw(axes: Axes, summary: Json) -> None:
     _mark_budgets(axes, summary["rows"])
     axes.set(xlabel="samples, k", ylim=(-2, 102))
     title = f"{summary['task']}, {diffusion['n']} problems\n{crossover_sentence(summary)}"
-    axes.set_title(title, fontsize=10, pad=36)
+    axes.set_title(title, fontsize=10, y=1.26)
 
 
 def _mark_budgets(axes: Axes, rows: list[Json]) -> None:
-    """A line and a point for each budget; those too close to label apart share one label."""
-    budgets = sorted((r for r in rows if r["method"] == "ar_best_of_k"), key=lambda row: row["k"])
-    clusters = defaultdict(list)
-    anchor = 0
-    for row in budgets:
-        k, marker = row["k"], "^" if row["lower_bound"] else "o"
+    """Each budget's name has a height of its own, so that close ones stay legible."""
+    budgets = sorted((r for r in rows if r["method"] == "ar_best_of_k"), key=lambda row: -row["k"])
+    for number, row in enumerate(budgets):
+        k, top = row["k"], 1.03 + 0.04 * number
+        place: Json = {"transform": axes.get_xaxis_transform(), "clip_on": False}
+        axes.plot([k, k], [0, top], color=GREY, lw=0.7, ls=":", **place)
+        axes.text(k, top, f" {row['budget']}: {k:,}", fontsize=8, va="center", **place)
         label = "a budget's k" + ", over the pool: at least this" * row["lower_bound"]
-        axes.axvline(k, color=GREY, lw=0.7, ls=":")
+        marker = "^" if row["lower_bound"] else "o"
         axes.plot(k, 100 * row["accuracy"], marker, color="black", label=label)
-        anchor = k if k > 2 * anchor else anchor
-        clusters[anchor].append(f"{row['budget']} {k:,}")
-    for k, labels in clusters.items():
-        place: Json = {"xycoords": axes.get_xaxis_transform(), "ha": "center", "va": "bottom"}
-        axes.annotate("\n".join(labels), (k, 1), fontsize=7, **place)

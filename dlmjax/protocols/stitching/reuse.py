@@ -55,7 +55,8 @@ def _unchanged(plan: Plan, other: Run) -> list[str]:
     theirs, samples = other.config["stage_keys"], other.config["settings"]["samples"]
     resized = replace(plan, settings=replace(plan.settings, samples=samples)).stage_keys()
     keys = plan.stage_keys() | {name: resized[name] for name in _OF_ANY_POOL if name in resized}
-    return [name for name, key in keys.items() if theirs.get(name) == key]
+    wanted = {"score", *plan.answer_draws()}
+    return [name for name, key in keys.items() if name in wanted and theirs.get(name) == key]
 
 
 def _content(record: Json) -> int:

@@ -1,0 +1,202 @@
+"""Reports, read in headless Chromium, and the comparison of two runs."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from selenium import webdriver
+from selenium.webdriver.common.keys import Keys
+from selenium.webdriver.support.select import Select
+
+from dlmjax.cli.main import main
+from dlmjax.reports import markup
+from dlmjax.reports.comparison import Comparison
+from dlmjax.reports.compute_match_table import verdict_sentence
+from dlmjax.reports.finished_run import FinishedRun
+from dlmjax.reports.sheet import Sheet, Table
+from dlmjax.runs.stage import Stage
+
+pytestmark = pytest.mark.xdist_group("stitch")
+
+HOSTILE = "</script><img src=x onerror=\"document.title='hit'\"><!-- {{ 1 }} & 🦜"
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    if not shutil.which("chromedriver"):
+        pytest.skip("needs Chromium and chromedriver on the PATH")
+    options = webdriver.ChromeOptions()
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    for flag in ["--headless", *quiet, *["--no-sandbox"] * (os.geteuid() == 0)]:
+        options.add_argument(flag)
+    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+        yield driver
+
+
+@pytest.fixture
+def folder(stitch_run, tmp_path):
+    return shutil.copytree(stitch_run[0], tmp_path / "run")
+
+
+def open_report(chromium, folder):
+    assert main(["report", str(folder)]) == 0
+    chromium.get((folder / "report.html").as_uri())
+
+
+def texts(chromium, selector):
+    found = chromium.find_elements("css selector", selector)
+    return [element.get_property("textContent") for element in found]
+
+
+def first_seeds(folder, stage, problem=0):
+    records = (r for r in Stage(folder / f"{stage}.jsonl") if r["problem"] == problem)
+    return sorted((r for r in records if r["seed"] == 1), key=lambda record: record["sample"])
+
+
+def edit(path, change):
+    records = map(json.loads, path.read_text().splitlines())
+    path.write_text("".join(json.dumps(record | change(record)) + "\n" for record in records))
+
+
+def test_the_browser_shows_the_evidence_prompt_and_answer(chromium, folder):
+    open_report(chromium, folder)
+    chromium.find_element("id", "next").click()
+    [solved], scored = first_seeds(folder, "stitch", 1), first_seeds(folder, "score", 1)
+    evidence = [
+        f"{scored[sample]['scores'][step]:.2f}{scored[sample]['steps'][step]}"
+        for sample, step in sorted(solved["evidence"])
+    ]
+    assert texts(chromium, "#rollouts .evidence") == evidence
+    assert texts(chromium, "#prompt, #answer") == [solved["prompt"], solved["text"]]
+    assert solved["prompt"].count("[c=") == len(evidence)
+    assert chromium.execute_script("return document.images[0].naturalWidth") > 0
+    assert not chromium.get_log("browser")
+
+
+def test_the_slider_replays_the_order_of_filling(chromium, folder):
+    open_report(chromium, folder)
+    rollouts = first_seeds(folder, "explore")
+    assert texts(chromium, "#canvases pre") == [rollout["text"] for rollout in rollouts]
+    assert not texts(chromium, ".masked")
+    chromium.find_element("id", "slider").send_keys(Keys.HOME, Keys.RIGHT)
+    filled = [
+        character
+        for rollout in rollouts
+        for character, step in zip(rollout["text"], rollout["fill_order"], strict=False)
+        if step == 0
+    ]
+    assert texts(chromium, "#canvases span:not(.masked)") == filled
+    assert texts(chromium, ".masked")
+
+
+def test_the_filter_lists_the_problems_with_an_outcome(chromium, folder):
+    edit(
+        folder / "grades.jsonl",
+        lambda r: {
+            "verdict": "wrong" if (r["stage"], r["problem"]) == ("stitch", 3) else "correct"
+        },
+    )
+    open_report(chromium, folder)
+    Select(chromium.find_element("id", "filter")).select_by_value("not right, though a rollout was")
+    [listed] = texts(chromium, "#problem option")
+    assert listed.startswith("3. " + texts(chromium, "#question")[0][:40])
+
+
+def test_text_from_models_and_users_stays_text(chromium, folder, tmp_path):
+    edit(folder / "problems.jsonl", lambda _: {"question": HOSTILE, "gold": HOSTILE})
+    edit(folder / "score.jsonl", lambda record: {"steps": [HOSTILE] * len(record["steps"])})
+    edit(folder / "grades.jsonl", lambda _: {"answer": HOSTILE})
+    for stage in ("explore", "stitch"):
+        edit(folder / f"{stage}.jsonl", lambda _: {"text": HOSTILE, "prompt": HOSTILE})
+    summary = json.loads((folder / "summary.json").read_text())
+    summary["models"]["solver"]["name"] = summary["notes"][0] = HOSTILE
+    (folder / "summary.json").write_text(json.dumps(summary))
+    open_report(chromium, folder)
+    assert set(texts(chromium, "#question, #gold, #prompt, #answer, #canvases pre")) == {HOSTILE}
+    assert len(texts(chromium, "img")) == 1
+
+    other = with_scores(shutil.copytree(folder, tmp_path / "other"), [0] * 5)
+    assert main(["report", str(folder), str(other)]) == 0
+    chromium.get((other / "versus-run.html").as_uri())
+    assert HOSTILE in texts(chromium, ".flips td")
+    assert not texts(chromium, "img")
+
+
+def test_a_report_needs_no_jax_and_no_other_file(folder):
+    program = f"""
+import sys
+from dlmjax.cli.main import main
+assert main(["report", {str(folder)!r}]) == 0 and "jax" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
+    links = re.findall(r'(?:src|href)="(.{5})', (folder / "report.html").read_text())
+    assert links == ["data:"]
+
+
+def with_scores(folder, scores):
+    outcomes = json.loads((folder / "outcomes.json").read_text())
+    rows = [row | {"scores": scores} for row in outcomes["rows"]]
+    (folder / "outcomes.json").write_text(json.dumps({"rows": rows}))
+    return folder
+
+
+def test_the_outcomes_are_those_that_the_summary_averages(folder):
+    run = FinishedRun(folder)
+    for name, row in run.rows.items():
+        assert np.mean(run.outcomes[name]["scores"]) == pytest.approx(row["accuracy"])
+
+
+def test_two_runs_are_paired_by_problem_and_their_devices_named(folder, tmp_path):
+    other = shutil.copytree(with_scores(folder, [1, 1, 0, 0, 0.5]), tmp_path / "other")
+    with_scores(other, [0, 1, 1, 1, 0])
+    edit(other / "problems.jsonl", lambda record: {"problem": 4 - record["problem"]})
+    summary = json.loads((other / "summary.json").read_text())
+    (other / "summary.json").write_text(json.dumps(summary | {"device": "H100"}))
+    comparison = Comparison(FinishedRun(folder), FinishedRun(other))
+    flips = [(flip.problem, flip.is_gain) for flip in comparison.flips["stitch"]]
+    assert flips == [(0, False), (2, True), (3, True), (4, False)]
+    sheet = comparison.sheet()
+    _, first, second, difference, gained, lost = sheet.tables[0].rows[0]
+    assert (first, second, difference[:5], gained, lost) == ("50.0", "60.0", "+10.0", "2", "2")
+    assert any("cpu and the second's H100" in remark for remark in sheet.remarks)
+
+
+def test_runs_with_nothing_to_pair_or_no_summary_are_refused(folder, tmp_path, capsys):
+    other = shutil.copytree(folder, tmp_path / "other")
+    edit(other / "problems.jsonl", lambda _: {"question": "another"})
+    assert main(["report", str(folder), str(other)]) == 1
+    (other / "summary.json").unlink()
+    assert main(["report", str(other)]) == 1
+    errors = capsys.readouterr().err
+    assert "no problem in common" in errors and "run its command again" in errors
+
+
+@pytest.mark.parametrize(
+    ("intervals", "expected"),
+    [
+        ({"a": (0.1, 0.2, False), "b": (0.1, 0.3, True)}, "Under every budget, best-of-k is ahead"),
+        (
+            {"a": (-0.2, -0.1, False), "b": (0.1, 0.3, False)},
+            "depends on the budget: under a, diff",
+        ),
+        ({"a": (-0.2, 0.1, False), "b": (-0.2, -0.1, True)}, "may depend .* b, the pool is too"),
+    ],
+)
+def test_the_verdict_says_whether_the_budget_decides(intervals, expected):
+    rows = [
+        {"method": "ar_best_of_k", "budget": name, "difference_ci": ci, "lower_bound": is_bound}
+        for name, (*ci, is_bound) in intervals.items()
+    ]
+    assert re.search(expected, verdict_sentence({"rows": rows}))
+
+
+def test_markdown_and_latex_keep_text_as_text():
+    sheet = Sheet(["t"], [Table(["a", "b"], [[["x|<b>[y](z)", r"\input{f} 5% & $"]]])], [])
+    assert r"| x\|\<b\>[y]\(z) | " in markup.markdown(sheet)
+    assert r" & \textbackslash{}input\{f\} 5\% \& \$ \\" in markup.latex(sheet)
