@@ -201,6 +201,8 @@ STITCH_METHODS = (
     "solver_vote",
     "rsd",
 )
+SEEDLESS = {"no_evidence", "solver_alone", "rsd"}
+"""The methods that draw nothing, and so have one answer for all seeds."""
 TIMED_METHODS = ("stitch", "single", "solver_alone")
 MAX_ROLLOUTS = 256
 

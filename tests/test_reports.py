@@ -99,7 +99,7 @@ def test_the_filter_lists_the_problems_with_an_outcome(chromium, folder):
     edit(
         folder / "grades.jsonl",
         lambda r: {
-            "verdict": "wrong" if (r["stage"], r["problem"]) == ("stitch", 3) else "correct"
+            "outcome": "wrong" if (r["stage"], r["problem"]) == ("stitch", 3) else "correct"
         },
     )
     open_report(chromium, folder)

@@ -60,6 +60,13 @@ def test_every_exhibit_sets_ours_beside_the_papers(tmp_path, monkeypatch, capsys
     assert "40 (extrapolated)" in (tmp_path / "match-figure2.tex").read_text()
 
 
+def test_a_row_says_when_its_model_is_a_stand_in(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(Sweep, "_run", canned_summary)
+    flags = ["--what=stitch-table7", "--model=GSAI-ML/LLaDA-8B-Instruct=small-llada"]
+    assert main(["reproduce", *flags, "--models=paper", f"--out={tmp_path}"]) == 0
+    assert "a stand-in for LLaDA-8B-Instruct, stitched" in capsys.readouterr().out
+
+
 def test_the_small_models_are_never_set_against_a_paper(tmp_path, monkeypatch):
     monkeypatch.setattr(Sweep, "_run", canned_summary)
     monkeypatch.setattr("dlmjax.reports.plots.save", lambda *_: None)
@@ -84,14 +91,17 @@ def test_the_quoted_figures_stand_in_the_papers(prefix, paper):
 
 def test_a_dry_run_prints_commands_that_count_steps_as_the_paper_does(tmp_path, capsys):
     (tmp_path / "my data.csv").touch()
-    flags = [f"--data=gsm8k={tmp_path}/my data.csv", "--model=GSAI-ML/LLaDA-8B-Instruct=ckpt/l"]
+    flags = [
+        f"--data=gsm8k={tmp_path}/my data.csv",
+        "--model=GSAI-ML/LLaDA-8B-Instruct=small-llada",
+    ]
     flags += ["--what=stitch-table2,stitch-table8", "--models=paper", "--limit=7", "--dry_run"]
     assert main(["reproduce", *flags]) == 0
     _, gsm8k, _, _ = capsys.readouterr().out.splitlines()
     (values := define_flags(Stitch))(shlex.split(gsm8k)[1:])
     settings = read_flags(Stitch, values, [])
     assert settings.whole_canvas and settings.separate_single
-    assert (settings.backbone, settings.limit) == ("ckpt/l", 7)
+    assert (settings.backbone, settings.limit) == ("small-llada", 7)
     assert settings.data.endswith("my data.csv")
     assert {"vote", "stitch"} < set(settings.methods) < set(STITCH_METHODS)
 

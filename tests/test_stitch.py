@@ -82,6 +82,16 @@ def test_from_run_redoes_only_what_changed_with_one_model_at_a_time(
     assert sum(len(record["evidence"]) for record in records(tmp_path, "stitch")) == steps
 
 
+def test_copied_records_keep_the_device_that_made_them(stitch_run, tmp_path):
+    source = shutil.copytree(stitch_run[0], tmp_path / "source")
+    explore = source / "explore.jsonl"
+    explore.write_text(explore.read_text().replace('"device": "cpu"', '"device": "H100"'))
+    settings = replace(SMALL_STITCH, methods=("vote",), from_run=str(source), out=f"{tmp_path}/run")
+    assert run_stitching(settings)[1]["device"] == "H100"
+    _, summary = run_stitching(replace(settings, methods=("prm_best",)))
+    assert any("come from H100 and cpu" in note for note in summary["notes"])
+
+
 def test_a_smaller_pool_is_the_first_rollouts_of_a_larger_one(stitch_run, tmp_path, monkeypatch):
     monkeypatch.delattr(Model, "from_checkpoint")
     fewer = replace(SMALL_STITCH, samples=1, methods=("prm_best",), out=str(tmp_path))
@@ -95,7 +105,6 @@ def test_an_autoregressive_backbone_with_latency_and_the_solvers_vote(tmp_path):
     settings = Stitch(models="small", backbone="qwen", limit=1, latency=True, out=str(tmp_path))
     _, summary = run_stitching(replace(settings, methods=("solver_vote",), timed=TIMED_METHODS))
     rows = rows_of(summary)
-    assert summary["median_latency"] == rows["stitch"]["latency"]
     assert all(rows[method]["latency"] > 0 for method in TIMED_METHODS)
     timed = {
         "latency": "stitch",

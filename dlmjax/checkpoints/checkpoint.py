@@ -42,6 +42,11 @@ class Checkpoint:
     """For a small model, the only tasks that it knows; it reads their compact prompts."""
 
     @property
+    def origin(self) -> str:
+        """Its name, or that of what it was converted from, without a revision."""
+        return (self.receipt or {}).get("source", self.name).partition("@")[0]
+
+    @property
     def revision(self) -> str | None:
         return self.receipt["revision"] if self.receipt else self.source.revision
 

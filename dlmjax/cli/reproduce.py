@@ -4,14 +4,13 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from dlmjax.errors import require, require_choice
+from dlmjax.errors import require
 from dlmjax.files import user_path
 from dlmjax.papers import catalogue
 from dlmjax.settings import (
     BATCH_HELP,
     DTYPE_HELP,
     MODELS_HELP,
-    PAPER_K,
     ComputeMatch,
     Grading,
     Stitch,
@@ -50,8 +49,8 @@ def run(options: Options) -> None:
     models, why = choose_models(options.models)
     exhibits, folder = catalogue.select(options.what, models), _folder(options, models)
     shared = {k: v for k, v in vars(options).items() if k not in _OWN and v not in (None, ())}
-    stand_ins = _pairs("model", options.model)
-    sweep = Sweep(exhibits.values(), folder, shared | {"models": models}, _data(options), stand_ins)
+    data, stand_ins = _pairs("data", options.data), _pairs("model", options.model)
+    sweep = Sweep(exhibits.values(), folder, shared | {"models": models}, data, stand_ins)
     print(f"Models: {models}, {why}.", flush=True)
     if options.dry_run:
         print(*map(_command, sweep.runs.values()), sep="\n")
@@ -81,17 +80,6 @@ def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:
     pairs = [each.partition("=")[::2] for each in given or ()]
     require(all(map(all, pairs)), f"--{flag} must be NAME=PATH")
     return dict(pairs)
-
-
-def _data(options: Options) -> dict[str, str]:
-    """Checked now, since the run that reads a file may be hours away."""
-    from dlmjax.tasks.questions import QUESTION_TASKS
-
-    files = _pairs("data", options.data)
-    for task, file in files.items():
-        require_choice("the task of --data", task, [*PAPER_K, *QUESTION_TASKS])
-        require(user_path(file).is_file(), f"cannot read {file}: it is not a file")
-    return files
 
 
 def _command(settings: ComputeMatch | Stitch) -> str:

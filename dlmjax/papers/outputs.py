@@ -24,10 +24,12 @@ _TITLES = {
     "crossover": "k that reaches it",
     "steps": "steps",
     "solver_tokens": "solver tokens",
+    "token_ratio": "times those with evidence",
     "latency": "latency, s",
 }
 _SECOND_SCORES = ("strict_accuracy", "base_accuracy")
 _SHARES = ("accuracy", "difference", *_SECOND_SCORES)
+_FORMATS = {"latency": ".3f", "token_ratio": ".2f"}
 _BOUNDS = {"accuracy": "ci", "difference": "difference_ci"}
 
 
@@ -69,7 +71,7 @@ def _text_rows(results: Results, line: Line) -> Iterator[list[str]]:
 
 
 def _our_text(row: Json, measure: str) -> str:
-    if (value := row.get(measure)) is None or (measure == "k" and "budget" not in row):
+    if (value := row.get(measure)) is None:
         return ""
     if measure == "accuracy":
         return f"{cells.accuracy(row)} {cells.interval(row['ci'])}"
@@ -79,7 +81,7 @@ def _our_text(row: Json, measure: str) -> str:
         return cells.bound_mark(row) + cells.percent(value)
     if isinstance(value, int):
         return f"{value:,}" + " (extrapolated)" * (measure == "crossover" and row["extrapolated"])
-    return f"{value:.3f}" if measure == "latency" else f"{value:,.1f}"
+    return format(value, _FORMATS.get(measure, ",.1f"))
 
 
 def _csv(results: Results) -> str:
@@ -118,7 +120,7 @@ def _plot(results: Results, against: str) -> Figure:
             series.setdefault(line.row.series or line.label, []).extend(points)
         frontier_plot.draw_series(axes, series, _TITLES.get(against, against))
         axes.set_title(_column_title(results, column), fontsize=10)
-    plots.add_legend(figure, columns=1 + len(panels))
+    plots.add_legend(figure, columns=max(2, len(panels)))
     return figure
 
 

@@ -77,11 +77,16 @@ class Results:
         if row.method is None:
             return {}
         summary = self._sweep.summary(self.exhibit, row, column)
-        found: Json = next((r for r in summary["rows"] if cells.row_name(r) == row.method), {})
+        rows = {cells.row_name(each): each for each in summary["rows"]}
+        if not (found := rows.get(row.method)):
+            return {}
+        derived: Json = {} if "budget" in found else {"k": None}
         if row.method == "diffusion":
             crossover = summary["crossover"]
-            return found | {"crossover": crossover["k"], "extrapolated": crossover["extrapolated"]}
-        return found
+            derived |= {"crossover": crossover["k"], "extrapolated": crossover["extrapolated"]}
+        if stitched := rows.get("stitch", {}).get("solver_tokens"):
+            derived["token_ratio"] = found["solver_tokens"] / stitched
+        return found | derived
 
     def _remarks(self) -> Iterator[str]:
         summaries = [summary for each in self.summaries.values() for summary in each]

@@ -232,10 +232,13 @@ EXHIBITS = {
         [
             row("with evidence", "stitch"),
             row("without evidence, its answer opened", "no_evidence"),
-            row("alone", "solver_alone"),
+            row("alone", "solver_alone", token_ratio=(3.21,)),
         ],
-        ("The paper gives only the ratio: 3.21 times fewer passes with evidence.", _CODE[1]),
-        measures=("accuracy", "solver_tokens"),
+        (
+            "The paper gives only the ratio, whose baseline we take to be the solver alone.",
+            _CODE[1],
+        ),
+        measures=("accuracy", "solver_tokens", "token_ratio"),
         plot="solver_tokens",
     ),
     "stitch-temperature": _exhibit(

@@ -6,19 +6,23 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from dlmjax.errors import require_choice
-from dlmjax.files import Json, read_json
+from dlmjax.checkpoints.checkpoint import open_checkpoint
+from dlmjax.errors import require, require_choice, require_count
+from dlmjax.files import Json, read_json, user_path
 from dlmjax.papers.exhibit import Exhibit, Row, Settings
 from dlmjax.progress import say
 from dlmjax.protocols.compute_match.experiment import compute_match
 from dlmjax.protocols.stitching.experiment import run_stitching
 from dlmjax.protocols.stitching.roles import resolve
 from dlmjax.reports.pages import write_report
-from dlmjax.settings import MODEL_SETS, STITCH_MODELS, ComputeMatch, Stitch, flag_value
+from dlmjax.runtime.programs import forget_programs
+from dlmjax.settings import MODEL_SETS, ComputeMatch, Stitch, flag_value
 
 # How the stitching paper counts steps and makes its baseline.
 _AS_IN_THE_PAPER = {"whole_canvas": True, "separate_single": True}
 _ROLES = ("ar_model", "diffusion_model", "backbone", "prm", "solver", "draft")
+
+Experiment = ComputeMatch | Stitch
 
 
 class Sweep:
@@ -36,16 +40,17 @@ class Sweep:
         """
         self._folder, self._shared, self._data = folder / "runs", shared, data
         self.limit: int | None = shared.get("limit")
+        if self.limit is not None:
+            require_count("limit", self.limit)
         self._summaries: dict[str, Json | None] = {}
-        self._as_published: dict[str, ComputeMatch | Stitch] = {}
+        self._as_published: dict[str, Experiment] = {}
         methods = defaultdict(set)
         for exhibit in exhibits:
             for name, row, column in self._cells(exhibit):
                 self._as_published[name] = self._settings(exhibit, name, {**column, **row.settings})
                 methods[name].add(row.method)
-        known = [*MODEL_SETS["paper"].values(), *STITCH_MODELS["paper"].values()]
-        for name in stand_ins:
-            require_choice("the model to replace", name, known)
+        _check_data(data, self._as_published.values())
+        self._unlike = _unlike_the_published(stand_ins, self._as_published.values())
         self.runs = {
             name: _with_stand_ins(_with_methods(settings, methods[name]), stand_ins)
             for name, settings in self._as_published.items()
@@ -65,7 +70,10 @@ class Sweep:
 
     def model_names(self, exhibit: Exhibit, row: Row, column: Settings) -> dict[str, str]:
         settings = self._as_published[_name(exhibit, {**column, **row.settings})]
-        return {role: name.rpartition("/")[2] for role, name in _models(settings).items()}
+        return {
+            role: "a stand-in for " * (name in self._unlike) + name.rpartition("/")[2]
+            for role, name in _models(settings).items()
+        }
 
     def _cells(self, exhibit: Exhibit) -> list[tuple[str, Row, Settings]]:
         return [
@@ -75,7 +83,7 @@ class Sweep:
             if row.method
         ]
 
-    def _settings(self, exhibit: Exhibit, name: str, own: Settings) -> ComputeMatch | Stitch:
+    def _settings(self, exhibit: Exhibit, name: str, own: Settings) -> Experiment:
         task = own["task"]
         given: Json = {**self._shared, **_AS_IN_THE_PAPER, **own, "out": str(self._folder / name)}
         given["limit"] = min(filter(None, (own.get("limit"), self.limit)), default=None)
@@ -97,9 +105,27 @@ class Sweep:
             folder, summary = run_stitching(settings, others)
         else:
             folder, summary = compute_match(settings)
+        forget_programs()
         if summary:
             write_report(folder)
         return summary
+
+
+def _check_data(data: Mapping[str, str], runs: Iterable[Experiment]) -> None:
+    """Now, since the run that reads a file may be hours away."""
+    tasks = {str(settings.task) for settings in runs}
+    tasks |= {"humaneval"} if "humanevalplus" in tasks else set()
+    for task, file in data.items():
+        require_choice("here the task of --data", task, sorted(tasks))
+        require(user_path(file).is_file(), f"cannot read {file}: it is not a file")
+
+
+def _unlike_the_published(stand_ins: Mapping[str, str], runs: Iterable[Experiment]) -> set[str]:
+    """The replaced models whose checkpoint is not known to be a conversion of them."""
+    used = sorted({name for settings in runs for name in _models(settings).values()})
+    for name in stand_ins:
+        require_choice("here the model to replace", name, used)
+    return {name for name, source in stand_ins.items() if open_checkpoint(source).origin != name}
 
 
 def _name(exhibit: Exhibit, settings: Settings) -> str:
@@ -112,7 +138,7 @@ def _name(exhibit: Exhibit, settings: Settings) -> str:
     return "-".join([kind, settings["task"], *changed])
 
 
-def _with_methods(settings: ComputeMatch | Stitch, wanted: set[Any]) -> ComputeMatch | Stitch:
+def _with_methods(settings: Experiment, wanted: set[Any]) -> Experiment:
     """A run keeps the methods that it has had for other exhibits."""
     if not isinstance(settings, Stitch):
         return settings
@@ -122,12 +148,10 @@ def _with_methods(settings: ComputeMatch | Stitch, wanted: set[Any]) -> ComputeM
     return replace(settings, methods=methods, timed=methods if settings.latency else Stitch.timed)
 
 
-def _models(settings: ComputeMatch | Stitch) -> dict[str, str]:
+def _models(settings: Experiment) -> dict[str, str]:
     return {role: getattr(settings, role) for role in _ROLES if hasattr(settings, role)}
 
 
-def _with_stand_ins(
-    settings: ComputeMatch | Stitch, stand_ins: Mapping[str, str]
-) -> ComputeMatch | Stitch:
+def _with_stand_ins(settings: Experiment, stand_ins: Mapping[str, str]) -> Experiment:
     models: Json = {role: stand_ins.get(name, name) for role, name in _models(settings).items()}
     return replace(settings, **models)

@@ -9,6 +9,8 @@ from dlmjax.decoding.samplers import Diffusion, Sampler
 from dlmjax.files import Json
 from dlmjax.progress import track_batches
 from dlmjax.runs.folder import Run
+from dlmjax.runtime import devices
+from dlmjax.runtime.ledger import Cost
 from dlmjax.runtime.model import Model, Prompt, Request
 from dlmjax.runtime.slots import Generation
 
@@ -59,7 +61,12 @@ def record_of(generation: Generation, replaying: Tokenizer | None = None) -> Jso
     if replaying:
         record["fill_order"] = generation.fill_order
         record["token_lengths"] = replaying.text_lengths(generation.ids)
-    return record | {"cost": vars(generation.cost)}
+    return record | spent(generation.cost)
+
+
+def spent(cost: Cost) -> Json:
+    """A record keeps its device, since it may be copied to another run or summarised elsewhere."""
+    return {"cost": vars(cost), "device": devices.name()}
 
 
 def label(problem: int, seed: int, sample: int) -> Json:

@@ -128,10 +128,7 @@ def conclude(run: Run, summarise: Callable[[Run], Json | None]) -> tuple[Path, J
     return run.folder, summary
 
 
-def device_notes(run: Run) -> Iterator[str]:
-    kinds = {each["device"] for each in (run.config, *run.config["earlier"]) if "device" in each}
-    if len(kinds) > 1:
-        yield f"Records come from {' and '.join(sorted(kinds))}, whose rounding differs."
+def version_notes(run: Run) -> Iterator[str]:
     if any("versions" in earlier for earlier in run.config["earlier"]):
         yield "Some records were made with other versions; see `earlier` in config.json."
 

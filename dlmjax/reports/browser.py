@@ -6,46 +6,47 @@ from itertools import accumulate, pairwise
 
 from dlmjax.files import Json
 from dlmjax.reports.finished_run import SOLVED, FinishedRun
+from dlmjax.settings import SEEDLESS
 
-_WITH_EVIDENCE = ("stitch", "above", "best_cot", "all_cot")
-_WITHOUT_EVIDENCE = ("solver_alone", "rsd", "no_evidence", "single")
+_BY_PREFERENCE = ("stitch", "above", "best_cot", "all_cot", "solver_alone", "rsd", "no_evidence")
 
 
 def shown_method(run: FinishedRun) -> str:
     """The one whose evidence, prompt and outcome the browser follows."""
-    return next(m for m in (*_WITH_EVIDENCE, *_WITHOUT_EVIDENCE, *run.rows) if m in run.rows)
+    return next(method for method in (*_BY_PREFERENCE, *run.rows) if method in run.rows)
 
 
 def problems(run: FinishedRun) -> Iterator[Json]:
-    method, seed = shown_method(run), run.summary["seeds"][0]
+    method = shown_method(run)
+
+    def on_first_seed(stage: str) -> Iterator[Json]:
+        for record in run.stage(stage):
+            if record["seed"] == run.summary["seeds"][0] or record.get("stage", stage) in SEEDLESS:
+                yield record
 
     def by_problem(stage: str) -> dict[int, dict[int, Json]]:
         found: dict[int, dict[int, Json]] = defaultdict(dict)
-        for record in run.stage(stage):
-            if record["seed"] == seed or stage in _WITHOUT_EVIDENCE[:-1]:
-                record.pop("ids", None)
-                found[record["problem"]][record["sample"]] = record
+        for record in on_first_seed(stage):
+            found[record["problem"]][record["sample"]] = record | {"ids": None}
         return found
 
     explored, scored, solved = map(by_problem, ("explore", "score", method))
     grades = {
-        (each["stage"], each["problem"], each["sample"]): each
-        for each in run.stage("grades")
-        if each["seed"] == seed or each["stage"] in _WITHOUT_EVIDENCE[:-1]
+        (each["stage"], each["problem"], each["sample"]): each for each in on_first_seed("grades")
     }
     for number, asked in enumerate(run.questions):
         solution = solved[number].get(0, {})
         rollouts = [
             _rollout(record, scored[number].get(sample, {}), solution)
-            | _verdict(grades.get(("explore", number, sample), {}))
+            | _outcome(grades.get(("explore", number, sample), {}))
             for sample, record in sorted(explored[number].items())
         ]
-        answer = _verdict(grades.get((method, number, 0), {}))
+        answer = _outcome(grades.get((method, number, 0), {}))
         is_solved = run.outcomes[method]["scores"][number] >= SOLVED
         yield {
             "question": asked["question"],
             "gold": str(asked["gold"]),
-            "tags": _tags(answer["verdict"] or ("correct" if is_solved else "wrong"), rollouts),
+            "tags": _tags(answer["outcome"] or ("correct" if is_solved else "wrong"), rollouts),
             "rollouts": rollouts,
             "solution": answer | {key: solution.get(key) for key in ("prompt", "text")},
             "methods": [
@@ -55,18 +56,18 @@ def problems(run: FinishedRun) -> Iterator[Json]:
         }
 
 
-def _verdict(grade: Json) -> Json:
-    return {key: grade.get(key) for key in ("verdict", "answer")}
+def _outcome(grade: Json) -> Json:
+    return {key: grade.get(key) for key in ("outcome", "answer")}
 
 
-def _tags(verdict: str, rollouts: list[Json]) -> list[str]:
-    tags = ["right" if verdict == "correct" else "not right"]
-    if verdict not in ("correct", "wrong"):
-        tags.append(verdict.replace("_", " "))
-    verdicts = {rollout["verdict"] for rollout in rollouts}
-    if verdict == "correct" and "wrong" in verdicts and "correct" not in verdicts:
+def _tags(outcome: str, rollouts: list[Json]) -> list[str]:
+    tags = ["right" if outcome == "correct" else "not right"]
+    if outcome not in ("correct", "wrong"):
+        tags.append(outcome.replace("_", " "))
+    outcomes = {rollout["outcome"] for rollout in rollouts} - {None}
+    if outcome == "correct" and outcomes and "correct" not in outcomes:
         tags.append("right, though no rollout was")
-    if verdict != "correct" and "correct" in verdicts:
+    if outcome != "correct" and "correct" in outcomes:
         tags.append("not right, though a rollout was")
     return tags
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from dlmjax.files import Json
 from dlmjax.reports import plots
 
 _MARKERS = "osD^vP*X<>hpd"
-_COSTS = {"steps": ("steps, in sequence", 1), "flops": ("GFLOPs, in all", 1e9)}
+_COSTS = {"steps": "steps, in sequence", "flops": "FLOPs, in all"}
 _LOG_FROM_RATIO = 8
 
 
@@ -30,8 +30,8 @@ def stitching_frontier(summary: Json) -> Figure | None:
     if not rows:
         return None
     figure, panels = plots.panels(len(_COSTS))
-    for axes, (cost, (title, unit)) in zip(panels, _COSTS.items(), strict=True):
-        series = {r["method"]: [Point(r[cost] / unit, r["accuracy"], r["ci"])] for r in rows}
+    for axes, (cost, title) in zip(panels, _COSTS.items(), strict=True):
+        series = {r["method"]: [Point(r[cost], r["accuracy"], r["ci"])] for r in rows}
         draw_series(axes, series, title)
         draw_frontier(axes, series)
     plots.add_legend(figure, columns=6)
@@ -50,12 +50,13 @@ def draw_series(axes: Axes, series: Mapping[str, Sequence[Point]], title: str) -
             axes.errorbar(x, y, errors, label=label, elinewidth=0.6, **style)
         if quoted := sorted(point for point in points if not point.ci):
             x, y = [point.x for point in quoted], 100 * np.array([p.accuracy for p in quoted])
-            axes.plot(x, y, label=f"{label}, in the paper", ls=":", mfc="none", **style)
+            axes.plot(x, y, ls=":", mfc="none", **style)
+            axes.plot([], [], "o:", color=plots.GREY, mfc="none", label="hollow: the paper's")
     places = [point.x for points in series.values() for point in points]
     if places and 0 < min(places) * _LOG_FROM_RATIO < max(places):
         axes.set_xscale("log")
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        axes.xaxis.set_major_formatter("{x:,g}")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.xaxis.set_major_formatter(EngFormatter() if min(places) > 1e4 else "{x:,g}")
         axes.xaxis.set_minor_formatter(NullFormatter())
     axes.set_xlabel(title)
 

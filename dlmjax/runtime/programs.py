@@ -153,6 +153,12 @@ def _compile(lowered: jax.stages.Lowered, program: Program) -> _Compiled:
     return _Compiled(executable, sizes.output_size_in_bytes + sizes.temp_size_in_bytes)
 
 
+def forget_programs() -> None:
+    """JAX keeps those of models long gone, and some hundreds exhaust a process's memory maps."""
+    jax.clear_caches()
+    gc.collect()
+
+
 def replicate(arrays: Any, on: Sequence[jax.Device]) -> Any:
     """Gives each device a copy, once, so that no call has to."""
     return jax.device_put(arrays, _sharding(tuple(on)))

@@ -48,6 +48,7 @@ def _run_models(plan: Plan, run: Run) -> None:
         calibration.time_single("greedy", plan.autoregressive, model)
         calibration.search_batch(plan.autoregressive, model)
     _answer(plan, run, plan.autoregressive, model, ("ar_greedy", "ar_pool"))
+    model.release()
 
 
 def _answer(

@@ -6,7 +6,7 @@ from dataclasses import fields
 from dlmjax.models.weights import parameter_count
 from dlmjax.protocols.compute_match.calibration import Calibration
 from dlmjax.protocols.compute_match.plan import Plan
-from dlmjax.protocols.setup import device_notes
+from dlmjax.protocols.setup import version_notes
 from dlmjax.runs.folder import Run
 from dlmjax.settings import MODEL_SETS
 from dlmjax.tasks.gym import SPLITS
@@ -28,7 +28,7 @@ def _departures(plan: Plan) -> Iterator[str]:
     settings, paper_models = plan.settings, list(MODEL_SETS["paper"].values())
     if not has_paper_shapes(plan):
         yield "These are not the paper's models, so this is no reproduction of its figures."
-    elif [settings.ar_model, settings.diffusion_model] != paper_models:
+    elif [each.origin for each in plan.checkpoints.values()] != paper_models:
         yield f"The paper's figures are for the weights of {' and '.join(paper_models)}."
     papers = {"limit": SPLITS["test"].size, "calibration_problems": SPLITS["calibration"].size} | {
         field.name: field.default
@@ -56,4 +56,4 @@ def _caveats(plan: Plan, run: Run, calibration: Calibration) -> Iterator[str]:
         yield "Mini Sudoku has only 288 solved grids, and the small models have seen them all."
     if (spread := calibration.unsteadiness()) > _UNSTEADY:
         yield f"Timings of equal work spread by {spread:.0%}, so the timed budgets' k is rough."
-    yield from device_notes(run)
+    yield from version_notes(run)

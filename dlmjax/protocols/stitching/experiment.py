@@ -44,9 +44,13 @@ def _summary_if_complete(plan: Plan, run: Run) -> Json | None:
 def _run_models(plan: Plan, run: Run) -> None:
     explorer, prm, solver, draft = plan.explorer, plan.prm, plan.solver, plan.draft
 
-    def make_room() -> None:
-        for role in () if plan.settings.latency else plan.roles.values():
+    def release() -> None:
+        for role in plan.roles.values():
             role.model.release()
+
+    def make_room() -> None:
+        if not plan.settings.latency:
+            release()
 
     latency.time_methods(plan, run)
     if plan.given:
@@ -61,3 +65,4 @@ def _run_models(plan: Plan, run: Run) -> None:
         stages.solve(plan, run, solver)
     if draft and prm and solver:
         stages.speculate(plan, run, draft, prm, solver)
+    release()

@@ -22,36 +22,40 @@ _VOTED = ("explore", "solver_vote")
 
 def grade(plan: Plan, run: Run) -> None:
     """Grades afresh, so that no verdict outlives its text or its grader."""
-    texts, unfinished = {}, set()
+    texts, at_length = {}, set()
     for name in plan.answer_draws():
         for record in run.stage(name):
             texts[key := (name, *key_of(record))] = record["text"]
-            if record.get("finish") == "length" and last_box(record["text"]) is None:
-                unfinished.add(key)
+            if record.get("finish") == "length":
+                at_length.add(key)
     plans = [key for key in texts if key[0] == "explore" and plan.task.style == "plan"]
     keys = sorted(texts.keys() - plans)
     answers = [(texts[key], plan.questions[key[1]].gold) for key in keys]
     grades = dict(zip(keys, grade_answers(plan.task, answers, plan.settings), strict=True))
-    grades |= {key: {"verdict": "no_answer"} for key in plans}
-    if plan.task.is_code:
-        extras: dict[_Key, Json] = {key: {"is_whole": has_closed_block(texts[key])} for key in keys}
-    else:
+    for key, each in grades.items():
+        is_cut_off = key in at_length and not (plan.task.is_code and has_closed_block(texts[key]))
+        has_failed = each["verdict"] in ("wrong", "no_answer")
+        each["outcome"] = "cut_off" if is_cut_off and has_failed else each["verdict"]
+    if not plan.task.is_code:
+        unfinished = {key for key in at_length if last_box(texts[key]) is None}
         groups = _vote_groups(plan, grades, unfinished)
-        extras = {key: {"group": groups.get(key)} for key in keys}
+        grades = {key: each | {"group": groups.get(key)} for key, each in grades.items()}
+    grades |= {key: {"verdict": "no_answer", "outcome": None} for key in plans}
     grader = {"grader": _grader(plan)}
     run.replace(
         "grades",
-        (
-            {"stage": key[0]} | label(*key[1:]) | each | extras.get(key, {}) | grader
-            for key, each in grades.items()
-        ),
+        ({"stage": key[0]} | label(*key[1:]) | each | grader for key, each in grades.items()),
     )
 
 
 def current_grades(plan: Plan, run: Run) -> Iterator[Json]:
     """Leaves out those of a shard that last ran with other limits or tests."""
     grader = _grader(plan)
-    return (record for record in run.stage("grades") if record.get("grader") == grader)
+    return (
+        record
+        for record in run.stage("grades")
+        if record.get("grader") == grader and "outcome" in record
+    )
 
 
 def _grader(plan: Plan) -> str:

@@ -2,7 +2,7 @@
 
 from dlmjax.errors import require
 from dlmjax.protocols.stitching.selection import selectors
-from dlmjax.settings import STITCH_METHODS, STITCH_MODELS, Stitch
+from dlmjax.settings import SEEDLESS, STITCH_METHODS, STITCH_MODELS, Stitch
 from dlmjax.tasks.questions import QuestionTask
 
 SMALL_TASK = "countdown4"
@@ -10,7 +10,6 @@ SMALL_TASK = "countdown4"
 MODEL_FREE = {"single", "vote", "oracle"}
 SCORED = {"prm_best", "prm_vote", *selectors(0)}
 FROM_ROLLOUTS = MODEL_FREE | SCORED
-SEEDLESS = {"no_evidence", "solver_alone", "rsd"}
 ALONE = SEEDLESS | {"solver_vote"}
 SOLVED = ALONE | set(selectors(0))
 

@@ -14,7 +14,7 @@ from dlmjax.protocols.stitching.explorer import Explorer
 from dlmjax.protocols.stitching.roles import RewardModel, Role, Solver, Writer, resolve
 from dlmjax.protocols.stitching.selection import selectors
 from dlmjax.runtime.model import checked_ids
-from dlmjax.settings import Stitch
+from dlmjax.settings import SEEDLESS, Stitch
 from dlmjax.tasks.generations import read_groups
 from dlmjax.tasks.questions import QUESTION_TASKS, DataFiles, Question, QuestionTask
 
@@ -87,7 +87,7 @@ class Plan:
             stages["explore"] = sampling.pool(settings.seeds, 1 if self.given else settings.samples)
         for name in settings.methods:
             if name in self._own_stages() or name in selectors(0):
-                stages[name] = sampling.SINGLE if name in kinds.SEEDLESS else one_a_seed
+                stages[name] = sampling.SINGLE if name in SEEDLESS else one_a_seed
         return stages
 
     def latency_stages(self) -> dict[str, str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from dlmjax.decoding.samplers import Autoregressive, Stop
 from dlmjax.files import Json
-from dlmjax.protocols.sampling import SINGLE
+from dlmjax.protocols.sampling import SINGLE, spent
 from dlmjax.protocols.stitching.roles import RewardModel, Writer
 from dlmjax.runtime.ledger import Cost
 from dlmjax.runtime.model import Request
@@ -34,8 +34,7 @@ class _Solution:
             "finish": self.finish,
             "steps": self.steps,
             "solver_tokens": self.solver_tokens,
-            "cost": vars(self.cost),
-        }
+        } | spent(self.cost)
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ def score(plan: Plan, run: Run, prm: RewardModel) -> None:
         batch = keys[start : start + _TRACES_AT_ONCE]
         results = prm.score([(plan.questions[key[0]], traces[key]) for key in batch])
         stage.append(
-            label(*key) | {"steps": traces[key], "scores": scores, "cost": vars(cost)}
+            label(*key) | {"steps": traces[key], "scores": scores} | sampling.spent(cost)
             for key, (scores, cost) in zip(batch, results, strict=True)
         )
 
@@ -133,7 +133,7 @@ def _briefs(
             "dropped": [step[:2] for step in evidence.dropped],
         }
         if prompt is None:
-            stage.append([record | {"text": "", "finish": "length", "cost": vars(Cost())}])
+            stage.append([record | {"text": "", "finish": "length"} | sampling.spent(Cost())])
         else:
             record["prompt"] = solver.prompter.tokenizer.decode(prompt)
             yield stage, record, np.array(prompt, np.int32)

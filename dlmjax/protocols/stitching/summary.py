@@ -9,21 +9,21 @@ import numpy as np
 from dlmjax import stats
 from dlmjax.files import Json
 from dlmjax.protocols.sampling import key_of
-from dlmjax.protocols.setup import device_notes
-from dlmjax.protocols.stitching.methods import MODEL_FREE, SEEDLESS
+from dlmjax.protocols.setup import version_notes
+from dlmjax.protocols.stitching.methods import MODEL_FREE
 from dlmjax.protocols.stitching.plan import Plan
 from dlmjax.protocols.stitching.selection import best_trace, trace_score
 from dlmjax.protocols.stitching.stages import read_pools
 from dlmjax.runs.folder import FORMAT, Run
 from dlmjax.runtime import devices
-from dlmjax.settings import STITCH_MODELS
+from dlmjax.settings import SEEDLESS, STITCH_MODELS
 from dlmjax.tasks.code.problems import Tests
 from dlmjax.tasks.verdicts import grading_limits
 
 _OUTCOMES = ("correct", "wrong", "no_answer", "cut_off", "timeout")
 _COSTS = ("steps", "passes", "flops", "seconds", "solver_tokens")
-_KEPT = ("sample", "finish", "cost", "solver_tokens")
-_UNANSWERED = {"verdict": "no_answer", "strict": False, "base_verdict": "no_answer"}
+_KEPT = ("sample", "cost", "solver_tokens")
+_UNANSWERED = {"outcome": "no_answer", "strict": False, "base_verdict": "no_answer"}
 
 
 class _Attempt(NamedTuple):
@@ -40,8 +40,10 @@ class _Records:
         self._pools = read_pools(run)
         grades = {(record["stage"], *key_of(record)): record for record in run.stage("grades")}
         self._groups: dict[tuple[str, int, int], list[Json]] = defaultdict(list)
+        self.devices: set[str] = set()
         for name in (*stages, "score"):
             for record in run.stage(name):
+                self.devices.update(_devices_of(record, run.config))
                 kept = {key: record[key] for key in _KEPT if key in record}
                 key = (name, *key_of(record))
                 self._groups[key[:3]].append(kept | grades.get(key, {}))
@@ -59,7 +61,7 @@ class _Records:
             best = min(
                 rollouts,
                 key=lambda r: (
-                    _OUTCOMES.index(_outcome(r)),
+                    _OUTCOMES.index(r["outcome"]),
                     not r.get("strict"),
                     r.get("base_verdict") != "correct",
                 ),
@@ -119,14 +121,21 @@ def summarise(plan: Plan, run: Run) -> Json:
         "experiment": "stitch",
         "task": settings.task,
         "models": plan.models(),
-        "device": devices.name(),
+        "device": " and ".join(sorted(records.devices)) or devices.name(),
         "dtype": settings.dtype,
         "seeds": list(settings.seeds),
         "grading_limits": grading_limits(plan.task, settings),
         "rows": rows,
-        "median_latency": latencies.get("stitch"),
-        "notes": list(_notes(plan, run)),
+        "notes": list(_notes(plan, run, records.devices)),
     }
+
+
+def _devices_of(record: Json, config: Json) -> list[str]:
+    """A model's record that names none may be from any that has opened the folder."""
+    if "device" in record:
+        return [record["device"]]
+    known = [each["device"] for each in (config, *config["earlier"]) if "device" in each]
+    return known if "cost" in record else []
 
 
 def _by_problem(solved: np.ndarray, first_seed: Sequence[_Attempt]) -> Json:
@@ -149,15 +158,9 @@ def _second_score(plan: Plan, attempts: Sequence[Sequence[_Attempt]]) -> Json:
     return {"base_accuracy": share("base_verdict", "correct")} if has_both else {}
 
 
-def _outcome(answer: Json) -> str:
-    is_cut_off = answer.get("finish") == "length" and not answer.get("is_whole")
-    has_failed = answer["verdict"] in ("wrong", "no_answer")
-    return "cut_off" if is_cut_off and has_failed else answer["verdict"]
-
-
 def _shares(attempts: Sequence[Sequence[_Attempt]], outcome: str) -> np.ndarray:
     return np.array(
-        [[np.mean([_outcome(a) == outcome for a in t.answers]) for t in row] for row in attempts]
+        [[np.mean([a["outcome"] == outcome for a in t.answers]) for t in row] for row in attempts]
     )
 
 
@@ -187,9 +190,9 @@ def _cost_of_one(rollouts: Sequence[Json]) -> np.ndarray:
     return cost
 
 
-def _notes(plan: Plan, run: Run) -> Iterator[str]:
+def _notes(plan: Plan, run: Run, kinds: set[str]) -> Iterator[str]:
     settings = plan.settings
-    if not {model["name"] for model in plan.models().values()} <= {
+    if not {each.origin for each in plan.checkpoints.values()} <= {
         *STITCH_MODELS["paper"].values()
     }:
         yield "The models are not named as the paper's, so its figures do not apply to them."
@@ -201,9 +204,11 @@ def _notes(plan: Plan, run: Run) -> Iterator[str]:
             yield "The other methods need a --prm and a --solver that know this task."
     elif plan.explorer and not settings.whole_canvas:
         yield "Rollouts end with their text; the paper's step counts are for --whole_canvas."
-    yield from device_notes(run)
-    if settings.from_run:
-        yield "Reused stages keep the seconds of the device that ran them."
+    if settings.data:
+        yield f"The problems come from {settings.data}."
+    if len(kinds) > 1:
+        yield f"Records come from {' and '.join(sorted(kinds))}, whose rounding and speed differ."
+    yield from version_notes(run)
     if "single" in settings.methods and not settings.separate_single:
         yield "single is the mean over the rollouts; the paper's is --separate_single."
     if too_long := sum(record["scores"] is None for record in run.stage("score")):

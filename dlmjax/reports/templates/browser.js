@@ -10,9 +10,9 @@ function element(tag, className, ...children) {
   return made;
 }
 
-function verdictBadge({ verdict, answer }) {
-  const words = [verdict?.replace("_", " "), answer].filter(Boolean).join(": ");
-  return element("span", `badge ${verdict}`, words);
+function outcomeBadge({ outcome, answer }) {
+  const words = [outcome?.replace("_", " "), answer].filter(Boolean).join(": ");
+  return element("span", `badge ${outcome}`, words);
 }
 
 function methodBadge([method, score, answer]) {
@@ -28,7 +28,7 @@ function stepLine([text, score, use]) {
 }
 
 function rolloutColumn(rollout, number) {
-  const title = element("div", "", element("b", "", `Rollout ${number} `), verdictBadge(rollout));
+  const title = element("div", "", element("b", "", `Rollout ${number} `), outcomeBadge(rollout));
   const lines = rollout.steps.length ? rollout.steps.map(stepLine) : [element("pre", "", rollout.tokens.join(""))];
   return element("div", "", title, ...lines);
 }
@@ -65,7 +65,7 @@ function showProblem() {
   byId("prompted").hidden = solution.prompt === null;
   byId("prompt").textContent = solution.prompt;
   byId("answer").textContent = solution.text;
-  byId("outcome").replaceChildren(verdictBadge(solution));
+  byId("outcome").replaceChildren(outcomeBadge(solution));
 }
 
 function numbersWith(tag) {
