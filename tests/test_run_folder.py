@@ -6,7 +6,7 @@ import resource
 import pytest
 
 from dlmjax import DlmjaxError
-from dlmjax.protocols.setup import device_notes
+from dlmjax.protocols.setup import version_notes
 from dlmjax.runs.folder import open_run
 from dlmjax.runs.stage import Stage
 from dlmjax.settings import Shard
@@ -86,11 +86,11 @@ def test_a_full_disk_is_named_and_loses_only_the_record_in_hand(tmp_path):
     assert list(stage) == [{"problem": 1}, {"problem": 3}]
 
 
-def test_records_from_two_kinds_of_device_are_noted(tmp_path):
-    with open_run(tmp_path, {}, {"device": "A100"}) as run:
-        assert not list(device_notes(run))
-    with open_run(tmp_path, {}, {"device": "H100"}) as run:
-        assert "A100 and H100" in next(device_notes(run))
+def test_records_from_two_versions_are_noted(tmp_path):
+    with open_run(tmp_path, {}, {"versions": 1}) as run:
+        assert not list(version_notes(run))
+    with open_run(tmp_path, {}, {"versions": 2}) as run:
+        assert "other versions" in next(version_notes(run))
 
 
 def test_replacing_a_shards_records_keeps_the_others_and_a_changed_run_has_no_summary(tmp_path):

@@ -35,7 +35,7 @@ def rows_of(summary):
 
 
 def test_every_row_follows_from_the_records(stitch_run):
-    folder, summary = finished
+    folder, summary = stitch_run
     rows = rows_of(summary)
     assert list(rows) == list(STITCH_METHODS[:-2])
     grades = [grade for grade in records(folder, "grades") if grade["stage"] == "explore"]

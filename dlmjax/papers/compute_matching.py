@@ -23,7 +23,7 @@ _PAPERS_K = row(
     39.1,
     67.2,
     difference=(32.5, -10.4),
-    k=(35, 39),
+    samples=(35, 39),
 )
 
 EXHIBITS = {
@@ -39,17 +39,17 @@ EXHIBITS = {
             ),
             _DIFFUSION,
         ],
-        measures=("accuracy", "k", "difference"),
+        measures=("accuracy", "samples", "difference"),
     ),
     "match-table2": _exhibit(
         title="Best-of-k under each estimate of time",
         source="the compute-matching paper's Table 2",
         rows=[
-            row("median, all tokens", "ar_best_of_k (sequential_full)", 39.1, 67.2, k=(35, 39)),
+            row("median, all tokens", "ar_best_of_k (sequential_full)", 39.1, 67.2, samples=(35, 39)),
             row("median", "ar_best_of_k (sequential)"),
-            row("75th percentile", "ar_best_of_k (sequential_p75)", 38.9, 67.2, k=(34, 39)),
+            row("75th percentile", "ar_best_of_k (sequential_p75)", 38.9, 67.2, samples=(34, 39)),
         ],
-        measures=("accuracy", "k"),
+        measures=("accuracy", "samples"),
         departures=(
             *_DEPARTURES,
             "Our 75th percentile is of calls that end with their text; the paper's ran on.",

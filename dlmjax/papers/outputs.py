@@ -20,7 +20,7 @@ _TITLES = {
     "strict_accuracy": "strict accuracy",
     "base_accuracy": "accuracy on base tests",
     "difference": "minus diffusion",
-    "k": "k",
+    "samples": "k",
     "crossover": "k that reaches it",
     "steps": "steps",
     "solver_tokens": "solver tokens",

@@ -80,7 +80,7 @@ class Results:
         rows = {cells.row_name(each): each for each in summary["rows"]}
         if not (found := rows.get(row.method)):
             return {}
-        derived: Json = {} if "budget" in found else {"k": None}
+        derived: Json = {"samples": found["k"]} if "budget" in found else {}
         if row.method == "diffusion":
             crossover = summary["crossover"]
             derived |= {"crossover": crossover["k"], "extrapolated": crossover["extrapolated"]}
