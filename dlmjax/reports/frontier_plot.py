@@ -14,7 +14,7 @@ from dlmjax.reports import plots
 
 _MARKERS = "osD^vP*X<>hpd"
 _COSTS = {"steps": "steps, in sequence", "flops": "FLOPs, in all"}
-_LOG_FROM_RATIO = 8
+_LOG_FROM_RATIO = 12
 
 
 class Point(NamedTuple):

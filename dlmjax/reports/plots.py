@@ -16,7 +16,7 @@ GREY = "#666666"
 
 
 def panels(count: int) -> tuple[Figure, Sequence[Axes]]:
-    figure = Figure(figsize=(4 + 4 * count, 5.4), layout="constrained")
+    figure = Figure(figsize=(4 + 4 * count, 5.8), layout="constrained")
     row = figure.subplots(1, count, squeeze=False)[0]
     for axes in row:
         axes.spines[["top", "right"]].set_visible(False)

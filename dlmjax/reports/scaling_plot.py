@@ -46,7 +46,7 @@ def _draw(axes: Axes, summary: Json) -> None:
     _mark_budgets(axes, summary["rows"])
     axes.set(xlabel="samples, k", ylim=(-2, 102))
     title = f"{summary['task']}, {diffusion['n']} problems\n{crossover_sentence(summary)}"
-    axes.set_title(title, fontsize=10, y=1.26)
+    axes.set_title(title, fontsize=10, pad=72)
 
 
 def _mark_budgets(axes: Axes, rows: list[Json]) -> None:
