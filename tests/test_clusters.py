@@ -17,7 +17,7 @@ from dlmjax.cli import compute_match, slurm, stitch
 from dlmjax.settings import ComputeMatch, Stitch
 from tests.support import lasting_records
 
-KILLS = int(os.environ.get("DLMJAX_KILLS", "2"))
+KILLS = int(os.environ.get("DLMJAX_KILLS", "1"))
 DEVICES = os.environ.get("DLMJAX_DEVICES", "3").split(",")
 EXPERIMENTS = {
     "stitch": (

@@ -9,12 +9,12 @@ from dlmjax import Draw
 from dlmjax.decoding.draws import gumbel
 
 
-def kept_by_sorting(logits, draw):
+def kept_by_sorting(logits, draw, slack=0.0):
     scaled = logits.astype(float) / draw.temperature
     order = np.argsort(-scaled)
     in_top_k = np.arange(len(order)) < (draw.top_k or len(order))
     masses = softmax(np.where(in_top_k | (not draw.top_k_first), scaled[order], -np.inf))
-    in_top_p = (np.cumsum(masses) - masses <= draw.top_p) | (draw.top_p == 1)
+    in_top_p = (np.cumsum(masses) - masses <= draw.top_p + slack) | (draw.top_p == 1)
     return np.isin(np.arange(len(order)), order[in_top_k & in_top_p])
 
 
@@ -37,6 +37,8 @@ def test_a_draw_is_the_gumbel_winner_among_the_tokens_that_sorting_keeps(draw):
     tokens = jax.jit(jax.vmap(draw.sample))(rows, keys, np.ones(rows.shape, bool))
     probabilities = jax.jit(jax.vmap(draw.probabilities))(rows)
     for logits, key, token, found in zip(rows, keys, tokens, probabilities, strict=True):
+        if kept_by_sorting(logits, draw, 1e-6).sum() > kept_by_sorting(logits, draw, -1e-6).sum():
+            continue  # A token lies on the edge, to within float32's rounding.
         scaled = np.where(kept_by_sorting(logits, draw), logits / draw.temperature, -np.inf)
         np.testing.assert_allclose(found, softmax(scaled), 0, 1e-5)
         assert token == np.argmax(scaled + gumbel(key, logits.shape))

@@ -114,7 +114,8 @@ def test_a_sweep_draws_one_pool_and_resumes(tmp_path, monkeypatch):
         return models.get(name) or models.setdefault(name, load(checkpoint, dtype))
 
     monkeypatch.setattr(Model, "from_checkpoint", load_once)
-    monkeypatch.setattr("dlmjax.papers.sweep.write_report", lambda _: None)
+    for slow in ("write_report", "forget_programs"):
+        monkeypatch.setattr(f"dlmjax.papers.sweep.{slow}", lambda *_: None)
     command = [
         "reproduce",
         "--what=stitch-table3",

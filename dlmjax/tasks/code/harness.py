@@ -3,7 +3,9 @@
 It reports a token after each part, so a program that exits or prints a verdict gains nothing.
 """
 
+import functools
 import json
+import operator
 import os
 import random
 import resource
@@ -20,6 +22,7 @@ def main() -> None:
     sys.set_int_max_str_digits(0)
     random.seed(0)
     module = sys.modules["solution"] = types.ModuleType("solution")
+    vars(module)["sum"] = _sum_in_order
     # Bound here, since the program may replace what is global.
     run, write, leave, report = exec, os.write, os._exit, job["report"]
     try:
@@ -31,6 +34,11 @@ def main() -> None:
         write(report, ascii(f"{type(error).__name__}: {error}"[:200])[1:-1].encode())
     finally:
         leave(0)
+
+
+def _sum_in_order(values: Any, /, start: Any = 0) -> Any:
+    """Python 3.12's `sum` rounds floats differently from the one that made the tests' answers."""
+    return functools.reduce(operator.add, values, sum((), start))
 
 
 def _confine(job: dict[str, Any]) -> None:
