@@ -204,6 +204,17 @@ STITCH_METHODS = (
 SEEDLESS = {"no_evidence", "solver_alone", "rsd"}
 """The methods that draw nothing, and so have one answer for all seeds."""
 TIMED_METHODS = ("stitch", "single", "solver_alone")
+EXPLORING = (
+    "samples",
+    "length",
+    "block_length",
+    "temperature",
+    "threshold",
+    "cache",
+    "whole_canvas",
+)
+"""The settings that only the backbone reads."""
+STITCH_ROLES = ("backbone", "prm", "solver", "draft")
 MAX_ROLLOUTS = 256
 
 

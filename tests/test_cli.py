@@ -114,7 +114,7 @@ def test_benchmark(tmp_path, capsys):
         ("reproduce --what=stitch-table1 --models=paper --data=mbpp=x", "mbpp_all, mbppplus"),
         ("reproduce --what=all --models=small --model=small-qwen=absent", "no model 'absent'"),
         ("report", "name one run folder"),
-        ("report absent", "absent is not a run folder"),
+        ("report absent", "absent does not exist"),
         ("verify --model=small-qwen --reference=absent", "give the original checkpoint"),
         ("verify --model=small-dream", "brings no code for it"),
         ("verify --model=small-qwen --python=absent", "absent"),

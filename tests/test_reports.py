@@ -123,7 +123,7 @@ def test_text_from_models_and_users_stays_text(chromium, folder, tmp_path):
 
     other = with_scores(shutil.copytree(folder, tmp_path / "other"), [0] * 5)
     assert main(["report", str(folder), str(other)]) == 0
-    chromium.get((other / "versus-run.html").as_uri())
+    chromium.get(next(other.glob("versus-run-*.html")).as_uri())
     assert HOSTILE in texts(chromium, ".flips td")
     assert not texts(chromium, "img")
 
@@ -172,9 +172,10 @@ def test_runs_with_nothing_to_pair_or_no_summary_are_refused(folder, tmp_path, c
     edit(other / "problems.jsonl", lambda _: {"question": "another"})
     assert main(["report", str(folder), str(other)]) == 1
     (other / "summary.json").unlink()
-    assert main(["report", str(other)]) == 1
+    assert main(["report", str(other)]) == main(["report", str(tmp_path)]) == 1
     errors = capsys.readouterr().err
     assert "no problem in common" in errors and "run its command again" in errors
+    assert f"such as {other}" in errors
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Rebuilds a run's report.html, or compares two runs: dlmjax report DIR [OTHER_DIR]."""
 
+import zlib
 from dataclasses import dataclass
 
 from dlmjax.errors import require
@@ -11,7 +12,7 @@ from dlmjax.settings import setting
 class Options:
     runs: list[str] | None = setting(None, "A run folder.", is_positional=True)
     out: str | None = setting(
-        None, "With two runs: the page to write. Default: versus-FIRST.html in the second's folder."
+        None, "With two runs: the page to write. Default: one in the second's folder."
     )
 
 
@@ -26,7 +27,9 @@ def run(options: Options) -> None:
         show_outcome(folders[0], is_complete=True)
         return
     first, second = folders
-    page = user_path(options.out or second / f"versus-{first.resolve().name}.html")
+    # Runs in different places often have the same name.
+    place = zlib.crc32(bytes(first.resolve()))
+    page = user_path(options.out or second / f"versus-{first.resolve().name}-{place:08x}.html")
     require(page.suffix == ".html", f"--out must end in .html, not {page}")
     show(write_comparison(first, second, page))
     print(f"The problems that flipped: {page}")

@@ -45,7 +45,9 @@ EXHIBITS = {
         title="Best-of-k under each estimate of time",
         source="the compute-matching paper's Table 2",
         rows=[
-            row("median, all tokens", "ar_best_of_k (sequential_full)", 39.1, 67.2, samples=(35, 39)),
+            row(
+                "median, all tokens", "ar_best_of_k (sequential_full)", 39.1, 67.2, samples=(35, 39)
+            ),
             row("median", "ar_best_of_k (sequential)"),
             row("75th percentile", "ar_best_of_k (sequential_p75)", 38.9, 67.2, samples=(34, 39)),
         ],

@@ -15,12 +15,13 @@ from dlmjax.protocols.compute_match.experiment import compute_match
 from dlmjax.protocols.stitching.experiment import run_stitching
 from dlmjax.protocols.stitching.roles import resolve
 from dlmjax.reports.pages import write_report
+from dlmjax.runs.folder import REPORT
 from dlmjax.runtime.programs import forget_programs
-from dlmjax.settings import MODEL_SETS, ComputeMatch, Stitch, flag_value
+from dlmjax.settings import MODEL_SETS, STITCH_ROLES, ComputeMatch, Stitch, flag_value
 
 # How the stitching paper counts steps and makes its baseline.
 _AS_IN_THE_PAPER = {"whole_canvas": True, "separate_single": True}
-_ROLES = ("ar_model", "diffusion_model", "backbone", "prm", "solver", "draft")
+_ROLES = ("ar_model", "diffusion_model", *STITCH_ROLES)
 
 Experiment = ComputeMatch | Stitch
 
@@ -108,6 +109,7 @@ class Sweep:
         forget_programs()
         if summary:
             write_report(folder)
+            say(f"Report: {folder / REPORT}")
         return summary
 
 

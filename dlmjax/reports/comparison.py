@@ -76,15 +76,14 @@ class Comparison:
     def _remarks(self) -> Iterator[str]:
         first, second = self._runs
         yield "A problem is gained or lost if only one run solves it in at least half of its tries."
+        yield "The 95% intervals are paired, and widened where nearly no problem differs."
         for name in ("device", "dtype"):
             if first.summary[name] != second.summary[name]:
                 yield (
                     f"The first run's {name} is {first.summary[name]} and the second's "
                     f"{second.summary[name]}: rounding alone can flip problems."
                 )
-        yield from _changes(
-            first.config["settings"], second.config["settings"], skip=("dtype", "methods")
-        )
+        yield from _changes(first.settings, second.settings, skip=("dtype", "methods"))
         yield from _changes(first.config["versions"], second.config["versions"])
         yield from _changes(_weights(first), _weights(second))
         yield from _changes(_samples(first), _samples(second))

@@ -40,7 +40,7 @@ def write_report(folder: Path) -> Sheet:
         content |= {"seeds": summary["seeds"], "verdict": None}
     if figure:
         plots.save(figure, folder / picture)
-    content |= {"picture": figure and plots.data_url(figure), "config": run.config}
+    content |= {"picture": figure and plots.data_url(figure), "run": run}
     write_text(folder / REPORT, _TEMPLATES.get_template(template).render(content, sheet=sheet))
     return sheet
 

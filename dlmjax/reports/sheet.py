@@ -15,6 +15,12 @@ class Table(NamedTuple):
     def rows(self) -> Rows:
         return [row for section in self.sections for row in section]
 
+    def trimmed(self) -> "Table":
+        """Without its empty columns."""
+        kept = [at for at in range(len(self.header)) if any(row[at] for row in self.rows)]
+        sections = [[[row[at] for at in kept] for row in section] for section in self.sections]
+        return self._replace(header=[self.header[at] for at in kept], sections=sections)
+
 
 class Sheet(NamedTuple):
     heading: list[str]

@@ -27,6 +27,8 @@ def sheet(summary: Json) -> Sheet:
     ]
     if any("latency" in row for row in rows):
         remarks.append("Latency is the median time for one problem alone, end to end.")
+    if all(row["steps"] is None for row in rows):
+        return Sheet(heading, [_accuracies(rows)], summary["notes"])
     return Sheet(heading, [_accuracies(rows), _costs(rows)], remarks + summary["notes"])
 
 
@@ -38,7 +40,9 @@ def _accuracies(rows: list[Json]) -> Table:
         [row["method"], *cells.scores(row), *(cells.percent(row[key]) for key in keys)]
         for row in rows
     ]
-    return Table(["method", "accuracy %", "95% interval", "minus stitch", *titles], [lines])
+    return Table(
+        ["method", "accuracy %", "95% interval", "minus stitch", *titles], [lines]
+    ).trimmed()
 
 
 def _costs(rows: list[Json]) -> Table:

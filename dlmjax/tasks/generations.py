@@ -44,6 +44,10 @@ def read_solutions(path: Path, task: QuestionTask, files: DataFiles) -> list[Sol
             return question.gold, question.text
         if files.data is None and row.get("gold") not in (None, ""):
             if task.is_countdown:
+                require(
+                    str(row["gold"]).lstrip().startswith("{"),
+                    "its `gold` is not Countdown's numbers and target; give its --task, or custom",
+                )
                 question = numbers_and_target(object_cell(row, "gold"))
                 return question.gold, question.text
             require(not isinstance(row["gold"], dict | list), "its `gold` is for another --task")

@@ -14,19 +14,10 @@ from dlmjax.protocols.stitching.explorer import Explorer
 from dlmjax.protocols.stitching.roles import RewardModel, Role, Solver, Writer, resolve
 from dlmjax.protocols.stitching.selection import selectors
 from dlmjax.runtime.model import checked_ids
-from dlmjax.settings import SEEDLESS, Stitch
+from dlmjax.settings import EXPLORING, SEEDLESS, Stitch
 from dlmjax.tasks.generations import read_groups
 from dlmjax.tasks.questions import QUESTION_TASKS, DataFiles, Question, QuestionTask
 
-_EXPLORING = (
-    "samples",
-    "length",
-    "block_length",
-    "temperature",
-    "threshold",
-    "cache",
-    "whole_canvas",
-)
 _SMALL_LIMIT = 200
 
 
@@ -103,7 +94,7 @@ class Plan:
 
     def identity(self) -> Json:
         """More methods only add stages."""
-        left_out = () if self.explorer or self.given else _EXPLORING
+        left_out = () if self.explorer or self.given else EXPLORING
         settings = self.settings.identifying()
         return {
             "experiment": "stitch",
@@ -161,7 +152,7 @@ def make_plan(settings: Stitch) -> Plan:
     )
     given = explorer = None
     if settings.rollouts:
-        for name in _EXPLORING:
+        for name in EXPLORING:
             is_default = getattr(settings, name) == getattr(Stitch, name)
             require(is_default, f"--{name} sets how rollouts are made, so not with --rollouts")
     elif not kinds.FROM_ROLLOUTS.isdisjoint(methods):

@@ -199,7 +199,7 @@ def _notes(plan: Plan, run: Run, kinds: set[str]) -> Iterator[str]:
     if plan.given is not None:
         yield f"The rollouts come from {settings.rollouts}; their cost is unknown."
         if not any("finish" in record for record in run.stage("explore")):
-            yield "They keep no end tokens, so those that were cut off count as wrong."
+            yield "They keep no end tokens, so none can be told to have been cut off."
         if MODEL_FREE.issuperset(settings.methods):
             yield "The other methods need a --prm and a --solver that know this task."
     elif plan.explorer and not settings.whole_canvas:
