@@ -1,8 +1,6 @@
 """`python -m dlmjax` is the `dlmjax` command."""
 
-import sys
-
-from dlmjax.cli.main import main
+from dlmjax.cli.main import launch
 
 if __name__ == "__main__":
-    sys.exit(main())
+    launch()

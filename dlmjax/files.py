@@ -1,6 +1,7 @@
-"""Reading JSON objects, and writing files and folders that appear whole or not at all."""
+"""Reading JSON objects, and naming and writing files that appear whole or not at all."""
 
 import contextlib
+import hashlib
 import json
 import os
 import tempfile
@@ -36,6 +37,12 @@ def write_json(path: Path, content: Json) -> None:
 def write_text(path: Path, text: str) -> None:
     with staged(path) as draft:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def digest(content: object) -> str:
+    """A short name for anything that JSON or `repr` can write."""
+    text = json.dumps(content, sort_keys=True, default=repr)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def require_vacant(folder: Path) -> None:

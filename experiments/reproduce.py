@@ -1,8 +1,6 @@
 """The same as `dlmjax reproduce`; see --help."""
 
-import sys
-
-from dlmjax.cli.main import main
+from dlmjax.cli.main import launch
 
 if __name__ == "__main__":
-    sys.exit(main(["reproduce", *sys.argv[1:]]))
+    launch("reproduce")

@@ -1,8 +1,6 @@
 """The same as `dlmjax stitch`; see --help."""
 
-import sys
-
-from dlmjax.cli.main import main
+from dlmjax.cli.main import launch
 
 if __name__ == "__main__":
-    sys.exit(main(["stitch", *sys.argv[1:]]))
+    launch("stitch")

@@ -11,7 +11,7 @@ import pytest
 from dlmjax import Autoregressive, Draw, Request, Stop, presets
 from dlmjax.decoding.fill_rules import Quota
 from dlmjax.models.weights import assemble
-from dlmjax.runtime import autoregressive_slots, devices, planning
+from dlmjax.runtime import autoregressive_slots, devices, diffusion_passes, planning
 from dlmjax.runtime.diffusion_passes import Passes
 from tests.support import (
     MASK,
@@ -128,17 +128,31 @@ def test_one_problems_rollouts_are_spread_over_the_devices(count, each):
     assert Passes(engine, CASES["dual"][1], [jobs], None).slots == each
 
 
+def test_the_last_rollouts_run_in_smaller_passes_and_no_token_changes(monkeypatch):
+    monkeypatch.setattr(devices, "saturating_positions", lambda config: 64)
+    model, runs = random_model(TINY_DIFFUSION, end_ids=[5]), []
+    for many in (16, 17):
+        monkeypatch.setattr(diffusion_passes, "_MANY_SLOTS", many)
+        runs += model.generate(PROMPTS[:1], CASES["dual"][1], samples=16)
+    assert list(map(outcome, runs[0])) == list(map(outcome, runs[1]))
+    shrunk, whole = (sum(generation.cost.computed_positions for generation in run) for run in runs)
+    assert shrunk < 0.95 * whole
+
+
 def test_nothing_is_sent_to_the_device_during_a_programs_first_run(monkeypatch):
     model, events = random_model(TINY_DIFFUSION), []
     programs = model.programs
-    start, finish, deal = programs.start, programs.finish, programs.deal
+    start, deal = programs.start, programs.deal
 
-    def starting(call, kin):
-        events.append("warm" if programs.has_run(call) else "first")
-        return start(call, kin)
+    def starting(call, kin=tuple):
+        is_first = not programs.has_run(call)
+        events.append("first" if is_first else "warm")
+        result, started = start(call, kin)
+        if is_first and all(leaf.is_ready() for leaf in jax.tree.leaves(result)):
+            events.append("end")
+        return result, started
 
     monkeypatch.setattr(programs, "start", starting)
-    monkeypatch.setattr(programs, "finish", lambda *a: (finish(*a), events.append("end"))[0])
     monkeypatch.setattr(programs, "deal", lambda arrays: (events.append("send"), deal(arrays))[1])
     model.generate(PROMPTS[:1], CASES["quota"][1], samples=4)
     after_first = [after for event, after in pairwise(events) if event == "first"]

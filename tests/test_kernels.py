@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from safetensors.numpy import load_file
 
 import dlmjax
-from dlmjax.models import attention, hardware, parts
+from dlmjax.models import attention, gated_tiling, hardware, products
 from dlmjax.models import grouped_product as grouped
 from dlmjax.models.weights import assemble
 from dlmjax.runtime import programs
@@ -36,8 +38,8 @@ def test_the_grouped_product_gives_each_run_its_own_matrix(sizes):
             assert not size or error(found[run], np.asarray(rows, float)[run] @ matrix.T) < 0.005
 
 
-def test_the_hopper_kernel_lowers_with_this_jax(monkeypatch):
-    monkeypatch.setattr(hardware, "has_grouped_product", lambda dtype: True)
+def test_the_grouped_kernel_lowers_with_this_jax(monkeypatch):
+    monkeypatch.setattr(hardware, "has_hopper_kernels", lambda dtype: True)
     _, count, tiles = grouped.lay_out(jnp.array([3, 5]), 8)
     rows, matrices = jnp.ones((count, 512), jnp.bfloat16), jnp.ones((2, 128, 512), jnp.bfloat16)
     traced = jax.jit(lambda *operands: grouped.grouped_product(*operands)).trace(
@@ -46,16 +48,61 @@ def test_the_hopper_kernel_lowers_with_this_jax(monkeypatch):
     assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
+def gated_operands(rows, is_fp8):
+    x = jax.random.normal(jax.random.key(0), (*rows, 2048), jnp.bfloat16)
+    weight = jax.random.normal(jax.random.key(1), (2 * 8704, 2048), jnp.bfloat16) / 32
+    weight *= jax.random.uniform(jax.random.key(2), (len(weight), 1), jnp.bfloat16, 0.2, 2)
+    x *= jax.random.uniform(jax.random.key(3), (*rows, 1), jnp.bfloat16, 0.2, 2)
+    return x, *(products.quantise(weight) if is_fp8 else (weight, None))
+
+
+gated_products = jax.vmap(products.gated_product, (0, None, None))
+
+
+@needs_gpu
+@pytest.mark.parametrize("is_fp8", [False, True])
+@pytest.mark.parametrize("rows", [(8, 1), (3, 40), (1, 192), (5, 200), (35, 1), (3, 1096)])
+def test_the_gated_kernel_gives_every_row_what_plain_products_do(rows, is_fp8):
+    def plain(x, weight, scales):
+        return products.gated(products.product(x, weight, scales, x.dtype))
+
+    operands = gated_operands(rows, is_fp8)
+    found, expected = (
+        np.concatenate(np.asarray(jax.jit(each)(*operands), np.float32))
+        for each in (gated_products, jax.vmap(plain, (0, None, None)))
+    )
+    assert max(map(error, found, expected)) < 0.01
+    assert max(map(error, np.hsplit(found, 136), np.hsplit(expected, 136))) < 0.015
+
+
+@pytest.mark.parametrize(("rows", "is_fp8"), [((8, 1), False), ((1, 192), True)])
+def test_the_gated_kernel_lowers_with_this_jax(rows, is_fp8, monkeypatch):
+    monkeypatch.setattr(hardware, "has_hopper_kernels", lambda dtype: True)
+    monkeypatch.setattr(hardware, "processor_count", lambda: 132)
+    operands = jax.eval_shape(lambda: gated_operands(rows, is_fp8))
+    traced = jax.jit(lambda *each: gated_products(*each)).trace(*operands)
+    assert traced.lower(lowering_platforms=("cuda",)).as_text().count("@mosaic_gpu") == 1
+
+
+@given(st.integers(1, 20_000), st.integers(1, 200), st.sampled_from([78, 114, 132]))
+def test_gated_tiles_cover_the_product_and_run_at_once(rows, pairs, processors):
+    columns = 2 * gated_tiling.BREADTH * pairs
+    if tiling := gated_tiling.choose_tiling(rows, columns, processors):
+        down, across = tiling.shape
+        assert rows % 8 == 0 and 0 <= down * tiling.height - rows < tiling.height
+        assert across * tiling.sharers * gated_tiling.BREADTH == columns
+        assert tiling.clusters <= min(tiling.size, processors // tiling.sharers)
+
+
 @pytest.mark.parametrize("batch", [(), (1, 1), (1, 3), (3, 1)])
-def test_a_lone_row_is_multiplied_as_many_are(batch):
+def test_a_lone_row_is_multiplied_as_many_are(batch, monkeypatch):
+    monkeypatch.setattr(hardware, "has_fast_row_sums", lambda *_: True)
     rows = jax.random.normal(jax.random.key(0), (*batch, 1, 64), jnp.bfloat16)
     weight = jax.random.normal(jax.random.key(1), (48, 64), jnp.bfloat16)
-    product = parts.row_product
+    product = partial(products.product, weight=weight, row_scales=None, dtype=jnp.float32)
     for _ in batch:
-        product = jax.vmap(product, (0, None))
-    assert (
-        error(product(rows, weight), np.asarray(rows, float) @ np.asarray(weight, float).T) < 1e-5
-    )
+        product = jax.vmap(product)
+    assert error(product(rows), np.asarray(rows, float) @ np.asarray(weight, float).T) < 1e-5
 
 
 @pytest.mark.parametrize("kv_heads", [1, 2, 6])

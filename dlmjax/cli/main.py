@@ -5,9 +5,11 @@ import signal
 import sys
 from collections.abc import Sequence
 from types import ModuleType
+from typing import NoReturn
 
 from absl import flags
 
+from dlmjax import own_source
 from dlmjax.cli.options import define_flags, read_flags
 from dlmjax.errors import DlmjaxError, one_line, require_choice
 from dlmjax.machine import claim_most_memory
@@ -25,6 +27,12 @@ COMMANDS = (
     "train",
 )
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
+
+
+def launch(*command: str) -> NoReturn:
+    """What dlmjax's own scripts call. A user's script calls `main`."""
+    own_source.vouch()
+    sys.exit(main([*command, *sys.argv[1:]]))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

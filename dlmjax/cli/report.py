@@ -1,10 +1,9 @@
 """Rebuilds a run's report.html, or compares two runs: dlmjax report DIR [OTHER_DIR]."""
 
-import zlib
 from dataclasses import dataclass
 
 from dlmjax.errors import require
-from dlmjax.files import user_path
+from dlmjax.files import digest, user_path
 from dlmjax.settings import setting
 
 
@@ -28,8 +27,8 @@ def run(options: Options) -> None:
         return
     first, second = folders
     # Runs in different places often have the same name.
-    place = zlib.crc32(bytes(first.resolve()))
-    page = user_path(options.out or second / f"versus-{first.resolve().name}-{place:08x}.html")
+    place = digest(first.resolve())[:8]
+    page = user_path(options.out or second / f"versus-{first.resolve().name}-{place}.html")
     require(page.suffix == ".html", f"--out must end in .html, not {page}")
     show(write_comparison(first, second, page))
     print(f"The problems that flipped: {page}")

@@ -72,9 +72,18 @@ def select(condition: Bool[Array, ""], chosen: Tree, otherwise: Tree) -> Tree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
 
 
+def take(slots: Tree, rows: Int[Array, "rows"]) -> Tree:
+    return jax.tree.map(partial(_read, rows), slots)
+
+
 def store(slots: Tree, rows: Int[Array, "rows"] | None, fresh: Tree) -> Tree:
     """Writes `fresh` at the start of `rows`. Rows past the last slot are dropped."""
     return jax.tree.map(partial(_write, rows), slots, fresh)
+
+
+@jax.jit
+def _read(rows: Array, field: Array) -> Array:
+    return field[rows]
 
 
 @jax.jit  # Every layer's cache has one shape, which is then traced once.

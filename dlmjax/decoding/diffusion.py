@@ -86,7 +86,7 @@ def run_chunk(
     state = state._replace(needs_check=jnp.zeros_like(state.needs_check))
     rollouts = state._replace(live=state.live & order.is_served)
     if order.rows is not None:
-        rollouts = jax.tree.map(lambda field: field[order.rows], rollouts)
+        rollouts = chunks.take(rollouts, order.rows)
         rollouts = rollouts._replace(live=rollouts.live & (order.rows < len(state.live)))
     step = partial(_step, assemble(config, weights), sampler, roles, shape)
     rollouts, cache, passes = _run_passes(step, sampler, shape, rollouts, cache, order.rows)
@@ -110,7 +110,7 @@ def _run_passes(
         fields = zip(rollouts, _FIRST_PASS_AXES, strict=True)
         rollouts = Rollout(*(field[0] if axis is None else field for field, axis in fields))
     elif shape.kind != "full" or rows is None:
-        own = cache if rows is None else jax.tree.map(lambda slots: slots[rows], cache)
+        own = cache if rows is None else chunks.take(cache, rows)
     if sampler.cache != "none" and shape.kind != "window":
         rollouts, own = step(rollouts, own)
         return rollouts, own if rows is None else chunks.store(cache, rows, own), jnp.int32(1)

@@ -52,13 +52,14 @@ class Draw:
         if self.temperature == 0:
             return jnp.argmax(jnp.where(allowed, logits, -jnp.inf))
         scaled = self._scaled(logits)
-        best = jnp.max(scaled, where=allowed, initial=-jnp.inf)
-        floor = self._top_k_floor(scaled)
-        eligible = allowed & (scaled >= jnp.minimum(floor, best))
-        masses = self._top_p_masses(scaled, scaled >= floor)
+        best = jnp.max(logits, where=allowed, initial=-jnp.inf)
+        is_best = allowed & (logits >= best)
+        in_top_k = scaled >= self._top_k_floor(scaled)
+        eligible = allowed if self.top_k is None else (allowed & in_top_k) | is_best
+        masses = self._top_p_masses(scaled, in_top_k)
         count = self._candidates()
         if count > _MOST_CANDIDATES:
-            eligible &= _nucleus(scaled, masses, self.top_p) | (scaled >= best)
+            eligible &= _nucleus(scaled, masses, self.top_p) | is_best
         noisy = jnp.where(eligible, scaled + gumbel(key, scaled.shape), -jnp.inf)
         if not 1 < count <= _MOST_CANDIDATES:
             return jnp.argmax(noisy)
@@ -68,10 +69,11 @@ class Draw:
         scores, leaders = _top_k(noisy, min(count, len(noisy)))
         levels = scaled[leaders]
         likelier = jnp.stack([jnp.sum(masses, where=scaled > level) for level in levels])
-        is_kept = (scores > -jnp.inf) & ((likelier <= self.top_p) | (levels >= best))
-        return jnp.where(
-            is_kept.any(), leaders[is_kept.argmax()], jnp.argmax(allowed & (scaled >= best))
-        )
+        in_nucleus = likelier <= self.top_p * masses.sum()
+        is_kept = (scores > -jnp.inf) & (in_nucleus | (logits[leaders] >= best))
+        # Unlike an argmax, a minimum can share its reading of the logits with the sums.
+        first_best = jnp.min(jnp.arange(len(logits)), where=is_best, initial=len(logits) - 1)
+        return jnp.where(is_kept.any(), leaders[is_kept.argmax()], first_best)
 
     def _candidates(self) -> int:
         """A leader misses the nucleus with a chance of 1 - top_p, so all hardly ever do."""
@@ -86,8 +88,9 @@ class Draw:
         return _top_k(scaled, self.top_k)[0].min()
 
     def _top_p_masses(self, scaled: Logits, in_top_k: Bool[Array, "vocab"]) -> Logits:
+        """Not normalised, which would take one more reading of the logits."""
         is_narrowed = self.top_k is not None and self.top_k_first
-        return jax.nn.softmax(scaled, where=in_top_k if is_narrowed else None)
+        return jnp.exp(jnp.where(in_top_k, scaled, -jnp.inf) if is_narrowed else scaled)
 
 
 def gumbel(key: Array, shape: tuple[int, ...]) -> Array:
@@ -113,12 +116,13 @@ def _top_k(values: Logits, count: int) -> tuple[Array, Array]:
 
 
 def _nucleus(scaled: Logits, masses: Logits, top_p: float) -> Bool[Array, "vocab"]:
-    """The tokens whose likelier rivals hold at most `top_p`, found by bisection."""
+    """The tokens whose likelier rivals hold at most `top_p` of the mass, found by bisection."""
+    most = top_p * masses.sum()
     # Non-negative floats order as their bit patterns do, so 31 halvings are exact.
     gaps = jax.lax.bitcast_convert_type(jnp.abs(scaled), jnp.int32)
 
     def settle_bit(number: Array, edge: Array) -> Array:
         wider = edge | (1 << (30 - number))
-        return jnp.where(jnp.sum(masses, where=gaps < wider) <= top_p, wider, edge)
+        return jnp.where(jnp.sum(masses, where=gaps < wider) <= most, wider, edge)
 
     return gaps <= jax.lax.fori_loop(0, 31, settle_bit, jnp.int32(0))

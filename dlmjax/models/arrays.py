@@ -1,13 +1,28 @@
 """Small array functions that the models, the loops and the schedulers share."""
 
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 
 def ceil_div(count: Any, size: Any) -> Any:
     return -(-count // size)
+
+
+def pooled(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Under `vmap`, a function that treats each row alike gets all sequences' rows as one list."""
+    wrapped = jax.custom_batching.custom_vmap(function)
+
+    @wrapped.def_vmap
+    def _(size: int, are_mapped: list[Any], *arrays: Any) -> tuple[Array, bool]:
+        pairs = zip(arrays, are_mapped, strict=True)
+        rows = wrapped(*(jax.lax.collapse(x, 0, 2) if is_mapped else x for x, is_mapped in pairs))
+        return rows.reshape(size, -1, *rows.shape[1:]), True
+
+    return wrapped
 
 
 def ranks(scores: Float[Array, "*n"], among: Bool[Array, "n"] | bool = True) -> Int[Array, "*n"]:

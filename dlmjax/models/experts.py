@@ -3,13 +3,13 @@
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jax.lax import collapse
 from jaxtyping import Array, Float, Int
 
-from dlmjax.models.arrays import ranks
+from dlmjax.models.arrays import pooled, ranks
 from dlmjax.models.config import ExpertsConfig
 from dlmjax.models.grouped_product import grouped_product, lay_out
-from dlmjax.models.parts import Hidden, Linear, gated
+from dlmjax.models.parts import Hidden, Linear
+from dlmjax.models.products import gated
 
 Chosen = Int[Array, "positions chosen"]
 
@@ -53,10 +53,10 @@ class Experts(nnx.Module):
         chosen, weights = self.router(x)
         outputs = _through_experts(x, chosen, self.gate_up.weight[...], self.down.weight[...])
         routed = jnp.sum(outputs * weights[..., None], axis=1).astype(x.dtype)
-        return routed + self.shared_down(gated(self.shared_gate_up(x)))
+        return routed + self.shared_down(self.shared_gate_up.gated(x))
 
 
-@jax.custom_batching.custom_vmap
+@pooled  # So that each expert is fetched once for all sequences.
 def _through_experts(
     x: Hidden, chosen: Chosen, gate_up: Array, down: Array
 ) -> Float[Array, "positions chosen width"]:
@@ -67,12 +67,3 @@ def _through_experts(
     inner = gated(grouped_product(x[tokens], gate_up, tiles))
     # Without the barrier XLA works out a place again for every element, ten times slower.
     return grouped_product(inner, down, tiles)[jax.lax.optimization_barrier(places)]
-
-
-@_through_experts.def_vmap
-def _pool_the_batch(
-    size: int, is_batched: list[bool], x: Array, chosen: Array, gate_up: Array, down: Array
-) -> tuple[Array, bool]:
-    """Groups the tokens of all sequences together, so that each expert is fetched once."""
-    outputs = _through_experts(collapse(x, 0, 2), collapse(chosen, 0, 2), gate_up, down)
-    return outputs.reshape(size, -1, *outputs.shape[1:]), True

@@ -47,7 +47,7 @@ def lay_out(sizes: Int[Array, "groups"], total: int) -> tuple[Int[Array, "groups
 def grouped_product(rows: Rows, matrices: Matrices, tiles: Tiles) -> Float[Array, "rows outputs"]:
     """The rows between runs hold anything."""
     fits_kernel = all(size % BREADTH == 0 for size in matrices.shape[1:])
-    if not (fits_kernel and hardware.has_grouped_product(rows.dtype)):
+    if not (fits_kernel and hardware.has_hopper_kernels(rows.dtype)):
         return plain_grouped_product(rows, matrices, tiles)
     from dlmjax.models.grouped_kernel import hopper_grouped_product
 

@@ -9,14 +9,19 @@ def has_fused_attention(head_width: int, dtype: jax.typing.DTypeLike) -> bool:
     return _nvidia_generation() >= 8 and dtype == jnp.bfloat16 and head_width in (64, 128)
 
 
-def has_grouped_product(dtype: jax.typing.DTypeLike) -> bool:
-    """Pallas's kernel uses instructions that only Hopper has."""
-    return _nvidia_generation() == 9 and dtype == jnp.bfloat16
+def has_hopper_kernels(dtype: jax.typing.DTypeLike) -> bool:
+    """The Pallas kernels use instructions that only Hopper has."""
+    return _nvidia_generation() == 9 and jnp.dtype(dtype) == jnp.bfloat16
 
 
 def has_fast_row_sums(inputs: int, dtype: jax.typing.DTypeLike) -> bool:
     """XLA splits a longer sum over several kernels, which is slower than a matrix product."""
     return _nvidia_generation() >= 8 and dtype == jnp.bfloat16 and inputs <= 8192
+
+
+def processor_count() -> int:
+    """A GPU's multiprocessors."""
+    return jax.local_devices()[0].core_count
 
 
 def _nvidia_generation() -> int:

@@ -14,7 +14,7 @@ from dlmjax.models import attention, hardware
 from dlmjax.models.attention import Cache, Heads, KeysValues, Scalar
 from dlmjax.models.config import ExpertsConfig, ModelConfig
 from dlmjax.models.experts import Experts
-from dlmjax.models.parts import Hidden, Linear, RMSNorm, gated
+from dlmjax.models.parts import Hidden, Linear, RMSNorm
 
 Ids = Int[Array, "positions"]
 Rotation = tuple[Array, Array]
@@ -54,7 +54,7 @@ class Layer(nnx.Module):
         return hidden + self._feed_forward(self.mlp_norm(hidden)), cached
 
     def _feed_forward(self, x: Hidden) -> Hidden:
-        return self.down(gated(self.gate_up(x))) if self.experts is None else self.experts(x)
+        return self.down(self.gate_up.gated(x)) if self.experts is None else self.experts(x)
 
 
 class StepHead(nnx.Module):

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from dlmjax.models.config import ModelConfig
-from dlmjax.models.parts import quantise
+from dlmjax.models.products import quantise
 from dlmjax.models.transformer import Transformer
 
 Weights = dict[str, Any]

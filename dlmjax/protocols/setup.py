@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import hashlib
 import json
 import platform
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +12,7 @@ from typing import Any, Protocol
 
 import dlmjax
 from dlmjax.checkpoints.checkpoint import Checkpoint
-from dlmjax.files import Json, user_path, write_json, write_text
+from dlmjax.files import Json, digest, user_path, write_json, write_text
 from dlmjax.runs.folder import OUTCOMES, SUMMARY, Run, open_run
 from dlmjax.runtime import devices, memory
 from dlmjax.runtime.model import Model
@@ -131,11 +130,6 @@ def conclude(run: Run, summarise: Callable[[Run], Json | None]) -> tuple[Path, J
 def version_notes(run: Run) -> Iterator[str]:
     if any("versions" in earlier for earlier in run.config["earlier"]):
         yield "Some records were made with other versions; see `earlier` in config.json."
-
-
-def digest(content: object) -> str:
-    text = json.dumps(content, sort_keys=True, default=repr)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _details(settings: Any) -> Json:

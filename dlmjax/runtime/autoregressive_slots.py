@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from dlmjax.decoding import autoregressive
+from dlmjax.decoding import autoregressive, chunks
 from dlmjax.decoding.autoregressive import Group, Sample
 from dlmjax.decoding.parcels import pack
 from dlmjax.decoding.samplers import Autoregressive
@@ -25,7 +26,7 @@ from dlmjax.runtime.slots import Job, Slot, Slots, in_parts, padded_rows, roomie
 _READ = Program(autoregressive.read_prompts, shared=1, is_wide=True)
 _STORE = Program(autoregressive.store_prompts, updates=True)
 _CHUNK = Program(autoregressive.run_chunk, shared=2, updates=True)
-_TAKE = Program(lambda field, rows: field[rows])
+_TAKE = Program(chunks.take)
 
 # Fewer slots mean another compilation, which only a long tail repays.
 _PASSES_BEFORE_SHRINKING = 64
@@ -36,6 +37,12 @@ _WIDE_SLOTS = 64
 class _Opened(NamedTuple):
     prompt: np.ndarray
     groups: list[int]
+
+
+class _Reading(NamedTuple):
+    served: np.ndarray
+    seconds: Future[float]
+    positions: int
 
 
 class AutoregressiveSlots(Slots):
@@ -59,6 +66,7 @@ class AutoregressiveSlots(Slots):
         self._groups = engine.allocate(self._group_shapes(layout))
         self._widths = {self._width(jobs[0].prompt) for jobs in requests}
         self._passes_since_reading = 0
+        self._readings: deque[_Reading] = deque()
 
     def refill(self) -> None:
         is_free = ~self._busy_groups()
@@ -84,6 +92,7 @@ class AutoregressiveSlots(Slots):
     def advance(self) -> None:
         served, call = self.state.live, self._chunk(self._groups, self.state)
         (parcel, self._groups), seconds = self.engine.programs.run(call, self._smaller_chunks)
+        self._settle_readings(0)
         self.state, passes = jax.device_get(parcel).unpack()
         self.charge(served, seconds, passes * served[0].size)
         self._passes_since_reading += passes.max()
@@ -113,11 +122,17 @@ class AutoregressiveSlots(Slots):
                 rows[device, number, : len(groups)] = groups
                 served[device, groups[0], 0] = True
         prompts = [[prompt for prompt, _ in batch] for batch in batches]
-        read, seconds = programs.run(self._reading(width, prompts), self._first_calls)
+        self._settle_readings(1)  # One keeps the device busy, and each holds memory.
+        read, seconds = programs.start_timed(self._reading(width, prompts), self._first_calls)
         # The next call queues behind this short one, and is charged for the wait.
         self._groups, _ = programs.start(_STORE(self._groups, rows, read), self._first_calls)
-        self.charge(served, seconds, size * width)
+        self._readings.append(_Reading(served, seconds, size * width))
         self._passes_since_reading = 0
+
+    def _settle_readings(self, most_left: int) -> None:
+        while len(self._readings) > most_left:
+            served, seconds, positions = self._readings.popleft()
+            self.charge(served, seconds.result(), positions)
 
     def _shrink(self) -> None:
         is_busy = self._busy_groups()
@@ -129,8 +144,9 @@ class AutoregressiveSlots(Slots):
         self._waiting = take_rows(self._waiting, rows)
         fields, structure = jax.tree.flatten(self._groups)
         del self._groups  # One array at a time, so that two whole caches never coexist.
+        sent = self.engine.programs.deal(rows)
         for number in range(len(fields)):
-            fields[number], _ = self.engine.programs.start(_TAKE(fields[number], rows))
+            fields[number], _ = self.engine.programs.start(_TAKE(fields[number], sent))
         self._groups = jax.tree.unflatten(structure, fields)
 
     def _width(self, prompt: np.ndarray) -> int:

@@ -1,5 +1,6 @@
 """The passes that a set of diffusion slots can run, and which of them wastes the least."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from dlmjax.runtime.slots import Job
 _WIDTHS = 16
 # A prompt's rollouts wait until they can start together, so they must be few beside the slots.
 _SLOTS_PER_COPY = 4
+# With so many slots, the last rollouts of a run repay passes over a half and a quarter of them.
+_MANY_SLOTS = 16
 
 Needs = dict[PassKind, Any]
 """For each kind of pass, the positions that each slot needs of it, or 0."""
@@ -45,7 +48,8 @@ class Passes:
         # Calls of one prompt each come in series, and can share programs if they share a capacity.
         self.capacity = planning.rung(longest, 2 if prompts == 1 else 16)
         # Padding that is small beside a pass's fixed cost is cheaper than another compilation.
-        self._grain = max(self._saturating // 16, self.capacity // (2 * _WIDTHS)) * min(prompts, 2)
+        grain = max(self._saturating // 16, self.capacity // (2 * _WIDTHS)) * min(prompts, 2)
+        self._grain = 2 ** round(math.log2(max(16, grain)))
         jobs = ceil_div(sum(map(len, requests)), engine.device_count)
         slots = planning.balanced(jobs, self._most_slots(engine, jobs, batch_size))
         together = max(1, slots // min(prompts, _SLOTS_PER_COPY))
@@ -54,6 +58,8 @@ class Passes:
         self.slots = slots - slots % self.copies
         self._keeps_step = sampler.passes_per_block is not None
         self._may_take_all = self._keeps_step or prompts == 1
+        has_tail = self.slots >= _MANY_SLOTS and not self._keeps_step
+        self._tail_sizes = [self.slots // 4, self.slots // 2] if has_tail else []
 
     def first(self, state: Rollout, rows: Sequence[list[int]]) -> Choice:
         prompt = max(state.prompt_length[device, own[0]] for device, own in enumerate(rows) if own)
@@ -71,7 +77,8 @@ class Passes:
             choice, needed = option
             return needed / (choice.size * choice.shape.width + self._saturating / 4)
 
-        choice, _ = max(self._options(needs), key=merit, default=(None, 0))
+        options = self._options(needs, int(state.live.sum(axis=1).max()))
+        choice, _ = max(options, key=merit, default=(None, 0))
         is_full = choice and all(len(rows) == choice.size for rows in choice.rows)
         return choice if is_full or not is_unknown.any() else None
 
@@ -97,9 +104,10 @@ class Passes:
             del widths["full"]
         for kind, needs in widths.items():
             for width in np.unique(self._padded(kind, needs)).tolist():
-                yield Pass(kind, width), self._sizes(width)[-1 if takes_all else 0]
+                for live in (self.slots, *self._tail_sizes):
+                    yield Pass(kind, width), self._sizes(width, live)[-1 if takes_all else 0]
 
-    def _options(self, by_kind: Needs) -> Iterator[tuple[Choice, int]]:
+    def _options(self, by_kind: Needs, live: int) -> Iterator[tuple[Choice, int]]:
         """Each pass that could run now, with the number of needed positions in it."""
         for kind, needs in by_kind.items():
             if not needs.any():
@@ -109,7 +117,7 @@ class Passes:
                 fitting = np.where(padded <= width, needs, 0)
                 order = np.argsort(-fitting, axis=1, kind="stable")
                 widest = np.take_along_axis(fitting, order, axis=1)
-                for size in self._sizes(width):
+                for size in self._sizes(width, live):
                     rows = [
                         own[:size][kept[:size] > 0] for own, kept in zip(order, widest, strict=True)
                     ]
@@ -157,7 +165,7 @@ class Passes:
     def _padded(self, kind: PassKind, needs: Any) -> Any:
         sampler = self._sampler
         if kind == "full":
-            widest, grain = self.capacity, 16 * ceil_div(self._grain, 16)
+            widest, grain = self.capacity, self._grain
         elif sampler.cache == "prefix":
             least = max(self._saturating // 16, ceil_div(sampler.span, _WIDTHS))
             widest, grain = sampler.span, sampler.block * ceil_div(least, sampler.block)
@@ -165,11 +173,13 @@ class Passes:
             return needs
         return np.minimum(widest, ceil_div(needs, grain) * grain)
 
-    def _sizes(self, width: int) -> list[int]:
+    def _sizes(self, width: int, live: int) -> list[int]:
         """Just enough rollouts to keep a device busy, then all if they are likely to be in step."""
         is_only_window = width == self._sampler.block and self._sampler.cache != "prefix"
-        if is_only_window or self._sampler.cache == "none":
+        if self._sampler.cache == "none":
             return [self.slots]
+        if is_only_window:
+            return [next((size for size in self._tail_sizes if size >= live), self.slots)]
         enough = min(self.slots, ceil_div(self._saturating, width))
         return sorted({enough, self.slots}) if self._may_take_all else [enough]
 

@@ -26,7 +26,7 @@ _CHUNK = Program(diffusion.run_chunk, shared=2, updates=True, is_wide=True)
 class _Flight(NamedTuple):
     choice: Choice
     served: np.ndarray
-    outcome: Future[tuple[Result, float]]
+    outcome: Future[tuple[Result, Future[float]]]
 
 
 class DiffusionSlots(Slots):
@@ -57,8 +57,7 @@ class DiffusionSlots(Slots):
         self._last: Any = engine.programs.deal(
             pack((self.state, np.zeros(len(self.jobs), np.int32)))
         )
-        # A call with a loop holds its thread, and this one may be busy when a chunk ends.
-        self._sender, self._timer = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self._sender = ThreadPoolExecutor(1)  # A call with a loop may hold its thread.
         self._in_flight: deque[_Flight] = deque()
 
     def refill(self) -> None:
@@ -70,7 +69,7 @@ class DiffusionSlots(Slots):
                 self._unstarted[device].append(rows)
 
     def run(self) -> Iterator[list[Finished]]:
-        with self._sender, self._timer:
+        with self._sender:
             yield from super().run()
 
     def advance(self) -> None:
@@ -134,25 +133,21 @@ class DiffusionSlots(Slots):
                 rows = None if in_place else padded_rows([()] * self.engine.device_count, size, 0)
                 yield self._call(shape, pack(order._replace(rows=rows)))
 
-        def start() -> tuple[Result, float]:
+        def start() -> tuple[Result, Future[float]]:
             call = self._call(choice.shape, parcel)
-            (self._last, self._cache), started = self.engine.programs.start(call, kin)
-            return self._last, started
+            (self._last, self._cache), seconds = self.engine.programs.start_timed(call, kin)
+            return self._last, seconds
 
-        # On a program's first run cuDNN captures the GPU's stream, and a transfer would break in.
-        runs_alone = not self.engine.programs.has_run(self._call(choice.shape, parcel))
-        if runs_alone:
-            wait([flight.outcome for flight in self._in_flight])
-            jax.block_until_ready(parcel)
-        starting = self._sender.submit(start)
-        outcome = self._timer.submit(lambda: self.engine.programs.finish(*starting.result()))
+        is_first_run = not self.engine.programs.has_run(self._call(choice.shape, parcel))
+        outcome = self._sender.submit(start)
         self._in_flight.append(_Flight(choice, order.is_served, outcome))
-        if runs_alone:
-            wait([outcome])
+        if is_first_run:
+            wait([outcome])  # This thread's transfers must not break in on it either.
 
     def _receive(self) -> None:
         choice, served, outcome = self._in_flight.popleft()
-        result, seconds = outcome.result()
+        result, timing = outcome.result()
+        seconds = timing.result()
         rollouts, passes = jax.device_get(result).unpack()
         served = served & self.state.live
         for field, advanced in zip(self.state, rollouts, strict=True):

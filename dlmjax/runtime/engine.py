@@ -32,7 +32,7 @@ class Engine(NamedTuple):
         """Zeros of these shapes on every device."""
         leaves, structure = jax.tree.flatten(shapes)
         call = _ZEROS(np.zeros(self.device_count, np.int32), shapes=tuple(leaves))
-        return jax.tree.unflatten(structure, self.programs.run(call)[0])
+        return jax.tree.unflatten(structure, self.programs.start(call)[0])
 
 
 def _zeros(_: jax.Array, *, shapes: tuple[jax.ShapeDtypeStruct, ...]) -> list[jax.Array]:

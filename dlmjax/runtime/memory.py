@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from dlmjax.errors import DoesNotFitError
 from dlmjax.models.config import ModelConfig
-from dlmjax.models.hardware import has_fused_attention, has_grouped_product
+from dlmjax.models.hardware import has_fused_attention, has_hopper_kernels
 from dlmjax.models.weights import fp8_parameter_count, parameter_count
 from dlmjax.runtime import devices
 
@@ -54,7 +54,7 @@ def pass_bytes(config: ModelConfig, dtype: str, positions: int, predicted: int) 
 
 def fetched_expert_bytes(config: ModelConfig, dtype: str) -> int:
     """Without the grouped kernel, a pass copies a layer's experts up to twice over."""
-    if config.experts is None or has_grouped_product(dtype):
+    if config.experts is None or has_hopper_kernels(dtype):
         return 0
     layer = 3 * config.experts.count * config.experts.width * config.width
     return 2 * layer * jnp.dtype(dtype).itemsize

@@ -5,23 +5,20 @@ Every array but the shared ones has a row for each device, and devices exchange 
 
 import contextlib
 import gc
-import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.experimental.compilation_cache import compilation_cache
 
 from dlmjax.errors import DoesNotFitError
 from dlmjax.machine import core_count
-from dlmjax.runtime import devices
+from dlmjax.runtime import devices, program_cache
 
 _AXIS = "device"
 # Compiling while another thread launches a program breaks the capture of CUDA graphs.
@@ -61,6 +58,15 @@ class Call(NamedTuple):
         leaves, structure = jax.tree.flatten(self.arrays[self.program.shared :])
         return self.program, *self.static.items(), structure, *(leaf.shape for leaf in leaves)
 
+    def description(self) -> str:
+        """The same in every process."""
+        function, *settings = vars(self.program).values()
+        leaves, structure = jax.tree.flatten(self.arrays)
+        shapes = [(leaf.shape, leaf.dtype.name) for leaf in leaves]
+        return repr(
+            (function.__module__, function.__name__, settings, self.static, structure, shapes)
+        )
+
 
 Kin = Callable[[], Iterable[Call]]
 
@@ -74,7 +80,7 @@ class Programs:
     """One model's compiled programs, by function, static settings and shapes."""
 
     def __init__(self, dtype: str, on: Sequence[jax.Device]) -> None:
-        _enable_persistent_cache()
+        program_cache.enable()
         self.devices = tuple(on)
         self.compile_seconds = self.run_seconds = self._idle_since = 0.0
         self.peak_bytes = 0
@@ -83,6 +89,7 @@ class Programs:
         self._precision = "highest" if dtype == "float32" else "default"
         self._compiled: dict[Any, _Compiled] = {}
         self._used: set[Any] = set()
+        self._timer = ThreadPoolExecutor(1)
 
     def __len__(self) -> int:
         """How many have run. A program's first run is slow, even if it was compiled earlier."""
@@ -93,7 +100,14 @@ class Programs:
 
     def run(self, call: Call, kin: Kin = tuple) -> tuple[Any, float]:
         """The result, and the seconds that the devices took."""
-        return self.finish(*self.start(call, kin))
+        result, seconds = self.start_timed(call, kin)
+        return result, seconds.result()
+
+    def start_timed(self, call: Call, kin: Kin = tuple) -> tuple[Any, Future[float]]:
+        """The seconds leave out the wait for earlier timed calls. The caller need not watch."""
+        result, started = self.start(call, kin)
+        # All outputs are ready together.
+        return result, self._timer.submit(self._seconds, jax.tree.leaves(result)[0], started)
 
     def start(self, call: Call, kin: Kin = tuple) -> tuple[Any, float]:
         """The result, which the devices may still be working on, and when they were given it.
@@ -106,32 +120,44 @@ class Programs:
             if key not in self._compiled:
                 self._compile([call, *(kin() if devices.has_accelerator() else ())])
             executable, working_bytes = self._compiled[key]
-            self._used.add(key)
             self.peak_bytes = max(self.peak_bytes, working_bytes)
+            if key in self._used:
+                started = time.perf_counter()
+                return executable(*call.arrays), started
+            # On a first run cuDNN captures the GPU's stream, and a transfer would break in.
+            jax.block_until_ready(call.arrays)
             started = time.perf_counter()
-            return executable(*call.arrays), started
-
-    def finish(self, result: Any, started: float) -> tuple[Any, float]:
-        """Waits for results in the order of their starts. Time in the queue does not count."""
-        with _out_of_memory_as_error():
-            jax.tree.leaves(result)[0].block_until_ready()  # All outputs are ready together.
-        began, self._idle_since = max(started, self._idle_since), time.perf_counter()
-        self.run_seconds += self._idle_since - began
-        return result, self._idle_since - began
+            result = jax.block_until_ready(executable(*call.arrays))
+            self._used.add(key)
+            return result, started
 
     def deal(self, arrays: Any) -> Any:
         """Sends each device its row."""
         return jax.device_put(arrays, _sharding(self.devices, _AXIS))
 
+    def _seconds(self, output: jax.Array, started: float) -> float:
+        with _out_of_memory_as_error():
+            output.block_until_ready()
+        began, self._idle_since = max(started, self._idle_since), time.perf_counter()
+        self.run_seconds += self._idle_since - began
+        return self._idle_since - began
+
     def _compile(self, calls: Sequence[Call]) -> None:
         started = time.perf_counter()
         missing = {call.key(): call for call in calls if call.key() not in self._compiled}
+        shelf = program_cache.open_shelf(self.devices, self._precision)
+        described = {key: call.description() for key, call in missing.items()}
         with ThreadPoolExecutor(core_count()) as pool, _without_collection():
+            kept: Any = dict(zip(described, pool.map(shelf.load, described.values()), strict=True))
             compiling = {
                 key: pool.submit(_compile, self._lower(call), call.program)
                 for key, call in missing.items()
+                if kept[key] is None
             }
-            self._compiled |= {key: each.result() for key, each in compiling.items()}
+            fresh = {key: each.result() for key, each in compiling.items()}
+            list(pool.map(shelf.save, map(described.get, fresh), fresh.values()))
+        for key, executable in (kept | fresh).items():
+            self._compiled[key] = _Compiled(executable, _working_bytes(executable))
         self.compile_seconds += time.perf_counter() - started
 
     def _lower(self, call: Call) -> jax.stages.Lowered:
@@ -147,10 +173,13 @@ class Programs:
             return mapped.lower(*call.arrays)
 
 
-def _compile(lowered: jax.stages.Lowered, program: Program) -> _Compiled:
-    executable = lowered.compile(_OPTIONS | (_WIDE_PASS_OPTIONS if program.is_wide else {}))
+def _compile(lowered: jax.stages.Lowered, program: Program) -> jax.stages.Compiled:
+    return lowered.compile(_OPTIONS | (_WIDE_PASS_OPTIONS if program.is_wide else {}))
+
+
+def _working_bytes(executable: jax.stages.Compiled) -> int:
     sizes: Any = executable.memory_analysis()
-    return _Compiled(executable, sizes.output_size_in_bytes + sizes.temp_size_in_bytes)
+    return sizes.output_size_in_bytes + sizes.temp_size_in_bytes
 
 
 def forget_programs() -> None:
@@ -191,13 +220,3 @@ def _without_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def _enable_persistent_cache() -> None:
-    if jax.config.jax_compilation_cache_dir is not None:  # type: ignore[attr-defined]
-        return
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    compilation_cache.set_cache_dir(str(home / "dlmjax" / "compiled"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
-    # JAX decides at its first compilation whether it has a cache; make it look again.
-    compilation_cache.reset_cache()

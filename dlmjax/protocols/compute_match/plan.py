@@ -9,7 +9,7 @@ from dlmjax.checkpoints.checkpoint import Checkpoint, open_checkpoint
 from dlmjax.decoding import presets
 from dlmjax.decoding.samplers import Autoregressive, Sampler, Stop
 from dlmjax.errors import DlmjaxError, require
-from dlmjax.files import Json, user_path
+from dlmjax.files import Json, digest, user_path
 from dlmjax.protocols import sampling, setup
 from dlmjax.runtime import devices
 from dlmjax.runtime.model import checked_ids
@@ -38,7 +38,7 @@ class Contender:
 
     def identity(self) -> Json:
         prompts = [[ids.tolist() for ids in split] for split in self.prompts.values()]
-        return setup.model_identity(self.checkpoint) | {"prompts": setup.digest(prompts)}
+        return setup.model_identity(self.checkpoint) | {"prompts": digest(prompts)}
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Plan:
         return {
             "experiment": "compute_match",
             **self.settings.identifying(),
-            "data": setup.digest([asdict(problem) for problem in self.problems]),
+            "data": digest([asdict(problem) for problem in self.problems]),
             **{role: contender.identity() for role, contender in self.contenders.items()},
             # Timings from two kinds of device cannot be compared.
             "device": devices.name(),

@@ -4,9 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import permutations
 
-from dlmjax.files import Json
+from dlmjax.files import Json, digest
 from dlmjax.protocols.sampling import key_of, label
-from dlmjax.protocols.setup import digest
 from dlmjax.protocols.stitching.plan import Plan
 from dlmjax.runs.folder import Run
 from dlmjax.tasks.code.programs import has_closed_block

@@ -7,7 +7,7 @@ from functools import cached_property
 from dlmjax.checkpoints.checkpoint import Checkpoint
 from dlmjax.decoding.samplers import Autoregressive
 from dlmjax.errors import require
-from dlmjax.files import Json, user_path
+from dlmjax.files import Json, digest, user_path
 from dlmjax.protocols import sampling, setup
 from dlmjax.protocols.stitching import methods as kinds
 from dlmjax.protocols.stitching.explorer import Explorer
@@ -100,7 +100,7 @@ class Plan:
             "experiment": "stitch",
             **{name: value for name, value in settings.items() if name not in left_out},
             **({"rsd_threshold": self.settings.rsd_threshold} if self.draft else {}),
-            "data": setup.digest([[asked.identity() for asked in self.questions], self.given]),
+            "data": digest([[asked.identity() for asked in self.questions], self.given]),
             **{name: self._role_identity(name) for name in self.roles},
         }
 
@@ -122,7 +122,7 @@ class Plan:
                 keys[method] = [keys["score"], whole["solver"], selector]
         if self.draft:
             keys["rsd"] = [alone, whole["prm"], whole["draft"], whole["rsd_threshold"]]
-        return {stage: setup.digest(key) for stage, key in keys.items()}
+        return {stage: digest(key) for stage, key in keys.items()}
 
     def _own_stages(self) -> set[str]:
         """The methods that need no rollouts."""
@@ -139,7 +139,7 @@ class Plan:
         }[name]
         wording = {k: v for k, v in asdict(role.prompter.wording).items() if k.startswith(read)}
         # A prompt's ids stand for the tokenizer and its chat template.
-        prompts = setup.digest([wording, role.prompter.ids(self.questions[0].text, "")])
+        prompts = digest([wording, role.prompter.ids(self.questions[0].text, "")])
         return setup.model_identity(role.checkpoint) | {"prompts": prompts}
 
 

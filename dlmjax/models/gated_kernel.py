@@ -1,0 +1,181 @@
+"""A feed-forward's gate and up products, and their gating, as one Pallas kernel for Hopper GPUs.
+
+A thread block takes output tiles in turn. One warpgroup fetches, and two alternate, so that one
+multiplies while the other gates and stores. Tiles are computed transposed, since only the second
+side of a tensor core's product can be sized to fit the number of rows.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import mosaic_gpu as plgpu
+from jaxtyping import Array
+
+from dlmjax.models.gated_tiling import BREADTH, LINE_BYTES, Tiling
+
+# This many tiles' rows stay in the L2 cache while the weights pass by.
+_BAND = 8
+_SHARED_BYTES = 226 * 1024
+_MOST_STAGES = 8
+_FETCHER = 2
+
+
+class _Scratch(NamedTuple):
+    rows: Any
+    weights: Any
+    staged: Any
+    filled: Any
+    """A barrier for each stage and multiplying warpgroup, since a waiter must see every phase."""
+    emptied: Any
+
+
+def hopper_gated_product(rows: Array, weight: Array, *scales: Array, tiling: Tiling) -> Array:
+    """`scales` are those of eight-bit rows and weights."""
+    height, depth = tiling.height, LINE_BYTES // rows.dtype.itemsize
+    stages = min(_MOST_STAGES, (_SHARED_BYTES // LINE_BYTES - 2 * height) // (2 * BREADTH + height))
+    if scales:
+        scales = jnp.pad(scales[0], (0, -len(rows) % height)), scales[1]
+    emptied: Any = plgpu.Barrier(num_barriers=stages)
+    cluster: dict[str, Any] = {}
+    if tiling.sharers > 1:
+        emptied = plgpu.ClusterBarrier(collective_axes=("sharer",), num_barriers=stages)
+        cluster = {"cluster": (tiling.sharers,), "cluster_names": ("sharer",)}
+
+    def kernel(rows: Any, weight: Any, *refs: Any) -> None:
+        *scales, out = refs[: -len(_Scratch._fields)]
+        block = _Block(tiling, rows.shape[1] // depth, stages, _Scratch(*refs[len(scales) + 1 :]))
+        group = lax.axis_index("warpgroup")
+        pl.when(group == _FETCHER)(lambda: block.fetch(rows, weight))
+        pl.when(group != _FETCHER)(lambda: block.compute(group, scales, out))
+
+    return plgpu.kernel(
+        kernel,
+        out_type=jax.ShapeDtypeStruct((len(rows), len(weight) // 2), jnp.bfloat16),
+        scratch_types=[
+            _shared((stages, height, depth), rows.dtype),
+            _shared((stages, 2 * BREADTH, depth), rows.dtype),
+            _shared((2, height, BREADTH), jnp.bfloat16),
+            plgpu.Barrier(num_arrivals=3, num_barriers=2 * stages),
+            emptied,
+        ],
+        grid=(tiling.clusters,),
+        grid_names=("cluster",),
+        **cluster,
+        num_threads=3,
+        thread_name="warpgroup",
+        compiler_params=plgpu.CompilerParams(
+            approx_math=True,
+            unsafe_no_auto_barriers=True,
+            lowering_semantics=plgpu.LoweringSemantics.Lane,
+        ),
+    )(rows, weight, *scales)
+
+
+@dataclass(frozen=True)
+class _Block:
+    tiling: Tiling
+    steps: int
+    stages: int
+    scratch: _Scratch
+
+    def fetch(self, rows: Any, weight: Any) -> None:
+        """Rows past the last arrive as zeros, and are dropped when stored."""
+        scratch, depth = self.scratch, self.scratch.rows.shape[-1]
+        sharers = "sharer" if self.tiling.sharers > 1 else None
+        plgpu.set_max_registers(40, action="decrease")
+
+        @pl.loop(0, self._turns())
+        def _(turn: Array) -> None:
+            row, column = self._corner(turn)
+
+            @pl.loop(0, self.steps)
+            def _(step: Array) -> None:
+                stage, inputs = self._stage(turn, step), pl.ds(step * depth, depth)
+                filled = scratch.filled.at[lax.rem(turn, 2) * self.stages + stage]
+                is_reused = turn * self.steps + step >= self.stages
+                pl.when(is_reused)(lambda: plgpu.barrier_wait(scratch.emptied.at[stage]))
+                tile = rows.at[pl.ds(row, self.tiling.height), inputs]
+                plgpu.copy_gmem_to_smem(
+                    tile, scratch.rows.at[stage], filled, collective_axes=sharers
+                )
+                for half in (0, 1):
+                    tile = weight.at[pl.ds(half * weight.shape[0] // 2 + column, BREADTH), inputs]
+                    target = scratch.weights.at[stage, pl.ds(half * BREADTH, BREADTH)]
+                    plgpu.copy_gmem_to_smem(tile, target, filled)
+
+        # A block must outlive the signals that its partner sends it.
+        pl.loop(0, self.stages)(lambda stage: plgpu.barrier_wait(scratch.emptied.at[stage]))
+
+    def compute(self, group: Array, scales: list[Any], out: Any) -> None:
+        height, staged = self.tiling.height, self.scratch.staged.at[group]
+        plgpu.set_max_registers(232, action="increase")
+
+        @pl.loop(group, self._turns(), step=2)
+        def _(turn: Array) -> None:
+            product = pl.run_scoped(
+                lambda total: self._multiply(total, group, turn), plgpu.ACC((2 * BREADTH, height))
+            )
+            gate, up = product[:BREADTH], product[BREADTH:]
+            row, column = self._corner(turn)
+            if scales:
+                of_rows = _spread(scales[0], row, gate.shape, axis=1)
+                gate = gate * of_rows * _spread(scales[1], column, gate.shape, axis=0)
+                up = up * of_rows * _spread(scales[1], out.shape[1] + column, up.shape, axis=0)
+            gated = (gate * up / (1 + jnp.exp(-gate))).astype(out.dtype)
+            plgpu.wait_smem_to_gmem(0, wait_read_only=True)
+            staged.transpose((1, 0))[...] = plgpu.layout_cast(gated, plgpu.Layout.WGMMA_TRANSPOSED)
+            plgpu.commit_smem()
+            plgpu.copy_smem_to_gmem(staged, out.at[pl.ds(row, height), pl.ds(column, BREADTH)])
+
+        plgpu.wait_smem_to_gmem(0)
+
+    def _multiply(self, total: Any, group: Array, turn: Array) -> Array:
+        scratch = self.scratch
+
+        def release(step: Array | int) -> None:
+            plgpu.barrier_arrive(scratch.emptied.at[self._stage(turn, step)])
+
+        @pl.loop(0, self.steps)
+        def _(step: Array) -> None:
+            stage = self._stage(turn, step)
+            plgpu.barrier_wait(scratch.filled.at[group * self.stages + stage])
+            plgpu.wgmma(total, scratch.weights.at[stage], scratch.rows.at[stage].transpose((1, 0)))
+            plgpu.wgmma_wait(1)
+            pl.when(step > 0)(lambda: release(step - 1))
+
+        product = total[...]
+        release(self.steps - 1)
+        return product
+
+    def _turns(self) -> Array:
+        clusters = self.tiling.clusters
+        return lax.div(self.tiling.size + clusters - 1 - lax.axis_index("cluster"), clusters)
+
+    def _stage(self, turn: Array, step: Array | int) -> Array:
+        return lax.rem(turn * self.steps + step, self.stages)
+
+    def _corner(self, turn: Array) -> tuple[Array, Array]:
+        tiling = self.tiling
+        number = lax.axis_index("cluster") + turn * tiling.clusters
+        row, column = plgpu.planar_snake(number, tiling.shape, 0, min(_BAND, tiling.shape[0]))
+        if tiling.sharers > 1:
+            column = column * tiling.sharers + lax.axis_index("sharer")
+        return row * tiling.height, column * BREADTH
+
+
+def _shared(shape: tuple[int, ...], dtype: Any) -> Any:
+    tiles = plgpu.TilingTransform((8, shape[-1]))
+    return plgpu.SMEM(shape, dtype, transforms=(tiles, plgpu.SwizzleTransform(LINE_BYTES)))
+
+
+def _spread(scales: Any, start: Array, shape: tuple[int, ...], axis: int) -> Array:
+    """A run of the scales along one axis of a tile, repeated along the other."""
+    layout = plgpu.Layout.WGMMA
+    whole: list[Any] = [()] if jax.__version_info__ < (0, 11) else []  # It was a required index.
+    run = scales.at[pl.ds(start, shape[axis])]
+    run = plgpu.load(run, *whole, layout=layout.reduce(1 - axis), optimized=False)
+    return plgpu.layout_cast(lax.broadcast_in_dim(run, shape, (axis,)), layout)

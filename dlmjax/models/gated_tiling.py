@@ -1,0 +1,54 @@
+"""How the gated kernel cuts a product into tiles, and for which shapes it is worth using."""
+
+import math
+from typing import NamedTuple
+
+from dlmjax.models.arrays import ceil_div
+
+BREADTH = 64
+"""The output columns in a tile."""
+LINE_BYTES = 128
+"""How much of each row a step fetches."""
+
+# Lower tiles wait for their weights, and the sums of taller ones would not fit the registers.
+_HEIGHTS = range(96, 193, 8)
+# What a step costs beside its rows' products, in rows.
+_STEP_COST = 16
+# With shorter rows a tile's products cannot hide the gating and storing of the one before.
+_LEAST_INPUTS = 2048
+# For lower tiles, keeping two blocks in step costs more than their sharing saves.
+_SHARING_HEIGHTS = (176, 192)
+
+
+class Tiling(NamedTuple):
+    height: int
+    sharers: int
+    """The thread blocks of a cluster, which fetch their tiles' rows once for all."""
+    shape: tuple[int, int]
+    """A cluster's tiles, down and across."""
+    clusters: int
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def suits(weight_shape: tuple[int, ...]) -> bool:
+    outputs, inputs = weight_shape
+    return inputs >= _LEAST_INPUTS and inputs % LINE_BYTES == 0 and outputs % (4 * BREADTH) == 0
+
+
+def choose_tiling(rows: int, columns: int, processors: int) -> Tiling | None:
+    """The tiles that leave the processors least idle. None if cuBLAS would do better."""
+    across = columns // BREADTH
+
+    def cost(height: int) -> int:
+        return ceil_div(ceil_div(rows, height) * across, processors) * (height + _STEP_COST)
+
+    height = rows if rows <= _HEIGHTS[-1] else min(_HEIGHTS, key=cost)
+    sharers = 2 if height in _SHARING_HEIGHTS else 1
+    shape = ceil_div(rows, height), across // sharers
+    count, most = math.prod(shape), processors // sharers
+    if rows % _HEIGHTS.step or count < most:
+        return None
+    return Tiling(height, sharers, shape, ceil_div(count, ceil_div(count, most)))

@@ -1,0 +1,66 @@
+"""Rows times a weight matrix, each in the form that is fastest for its shape."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array
+
+from dlmjax.models import gated_tiling, hardware
+from dlmjax.models.arrays import pooled
+
+FP8 = jnp.float8_e4m3fn
+
+
+def product(x: Array, weight: Array, row_scales: Array | None, dtype: DTypeLike) -> Array:
+    """`row_scales` are those of an eight-bit weight."""
+    if row_scales is not None:
+        narrow, scales = quantise(x)
+        unscaled = _matrix_product(narrow, weight, x.dtype)
+        return (unscaled * scales[..., None] * row_scales).astype(dtype)
+    if len(x) == 1 and hardware.has_fast_row_sums(x.shape[-1], x.dtype):
+        return pooled(partial(_few_rows_product, dtype=dtype))(x, weight)
+    return _matrix_product(x, weight, dtype)
+
+
+def gated_product(x: Array, weight: Array, row_scales: Array | None) -> Array:
+    """The first half of the product gates the second."""
+    if hardware.has_hopper_kernels(x.dtype) and gated_tiling.suits(weight.shape):
+        return pooled(_fused_gated_product)(x, weight, row_scales)
+    return gated(product(x, weight, row_scales, x.dtype))
+
+
+def gated(gate_and_up: Array) -> Array:
+    gate, up = jnp.split(gate_and_up, 2, axis=-1)
+    return jax.nn.silu(gate) * up
+
+
+def quantise(rows: Array) -> tuple[Array, Array]:
+    """Eight-bit rows, and the float32 scale that restores each."""
+    largest = jnp.max(jnp.abs(rows), axis=-1).astype(jnp.float32)
+    scales = jnp.maximum(largest, 1e-12) / float(jnp.finfo(FP8).max)
+    return (rows * (1 / scales[..., None])).astype(FP8), scales
+
+
+def _fused_gated_product(x: Array, weight: Array, row_scales: Array | None) -> Array:
+    tiling = gated_tiling.choose_tiling(len(x), len(weight) // 2, hardware.processor_count())
+    if tiling is None:
+        return gated(product(x, weight, row_scales, x.dtype))
+    from dlmjax.models.gated_kernel import hopper_gated_product
+
+    if row_scales is None:
+        return hopper_gated_product(x, weight, tiling=tiling)
+    narrow, scales = quantise(x)
+    return hopper_gated_product(narrow, weight, scales, row_scales, tiling=tiling)
+
+
+def _few_rows_product(rows: Array, weight: Array, *, dtype: DTypeLike) -> Array:
+    """For one row, multiplying and summing fetches the weights faster than a matrix kernel does."""
+    if len(rows) > 1:
+        return _matrix_product(rows, weight, dtype)
+    return jnp.sum(rows[:, None].astype(jnp.float32) * weight, axis=-1).astype(dtype)
+
+
+def _matrix_product(x: Array, weight: Array, dtype: DTypeLike) -> Array:
+    return jnp.einsum("...i,oi->...o", x, weight, preferred_element_type=dtype)

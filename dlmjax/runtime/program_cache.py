@@ -1,0 +1,79 @@
+"""Keeps compiled programs on disk.
+
+JAX's cache finds a program by its code, so it must be traced first, which takes most of a warm
+start. Where only dlmjax's own source runs, that source and a call's description name the program.
+"""
+
+import contextlib
+import os
+import pickle
+import zlib
+from collections.abc import Sequence
+from importlib import import_module, metadata
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
+from jax.stages import Compiled
+
+from dlmjax import own_source
+from dlmjax.files import digest, staged
+from dlmjax.models import hardware
+from dlmjax.runtime import devices
+
+_TRACED_LIBRARIES = ("jax", "jaxlib", "flax", "numpy")
+
+
+class Shelf(NamedTuple):
+    """The programs of one source, set of libraries and set of devices."""
+
+    folder: Path | None
+    """None keeps nothing."""
+    on: Sequence[jax.Device]
+
+    def load(self, description: str) -> Compiled | None:
+        if self.folder is None:
+            return None
+        try:
+            content = zlib.decompress((self.folder / digest(description)).read_bytes())
+            code, inputs, outputs = pickle.loads(content)
+            return deserialize_and_load(code, inputs, outputs, execution_devices=self.on)
+        except (OSError, zlib.error, jax.errors.JaxRuntimeError):
+            return None
+
+    def save(self, description: str, executable: Compiled) -> None:
+        if self.folder is None:
+            return
+        content = zlib.compress(pickle.dumps(serialize(executable)), level=1)
+        with contextlib.suppress(OSError), staged(self.folder / digest(description)) as draft:
+            draft.write_bytes(content)
+
+
+def enable() -> None:
+    if _folder() is not None:
+        return
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    compilation_cache.set_cache_dir(str(home / "dlmjax" / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
+    # JAX decides at its first compilation whether it has a cache; make it look again.
+    compilation_cache.reset_cache()
+
+
+def open_shelf(on: Sequence[jax.Device], precision: str) -> Shelf:
+    """A CPU's programs depend on its instruction sets, which JAX's cache alone tells apart."""
+    root, source = _folder(), own_source.fingerprint()
+    is_local = root and "://" not in root and jax.config.values["jax_enable_compilation_cache"]
+    if not (root and is_local and source and devices.has_accelerator()):
+        return Shelf(None, on)
+    if hardware.has_hopper_kernels("bfloat16"):
+        import_module("jax.experimental.pallas.mosaic_gpu")  # It tells XLA where its library is.
+    versions = [metadata.version(library) for library in _TRACED_LIBRARIES]
+    flags = {name: value for name, value in os.environ.items() if name.startswith(("JAX_", "XLA_"))}
+    kinds = [(each.id, each.device_kind, each.client.platform_version) for each in on]
+    return Shelf(Path(root, "by-source", digest([source, versions, flags, kinds, precision])), on)
+
+
+def _folder() -> str | None:
+    return jax.config.values["jax_compilation_cache_dir"]
