@@ -1,7 +1,6 @@
 """In float32 on a CPU, results do not depend on batch size, order or padding."""
 
 from dataclasses import replace
-from itertools import pairwise
 from types import SimpleNamespace
 
 import jax
@@ -139,21 +138,16 @@ def test_the_last_rollouts_run_in_smaller_passes_and_no_token_changes(monkeypatc
     assert shrunk < 0.95 * whole
 
 
-def test_nothing_is_sent_to_the_device_during_a_programs_first_run(monkeypatch):
-    model, events = random_model(TINY_DIFFUSION), []
-    programs = model.programs
-    start, deal = programs.start, programs.deal
+def test_a_programs_first_run_is_over_before_anything_else_can_be_sent(monkeypatch):
+    model, are_over = random_model(TINY_DIFFUSION), []
+    start = model.programs.start
 
     def starting(call, kin=tuple):
-        is_first = not programs.has_run(call)
-        events.append("first" if is_first else "warm")
-        result, started = start(call, kin)
-        if is_first and all(leaf.is_ready() for leaf in jax.tree.leaves(result)):
-            events.append("end")
+        known, (result, started) = len(model.programs), start(call, kin)
+        if len(model.programs) > known:
+            are_over.append(all(leaf.is_ready() for leaf in jax.tree.leaves(result)))
         return result, started
 
-    monkeypatch.setattr(programs, "start", starting)
-    monkeypatch.setattr(programs, "deal", lambda arrays: (events.append("send"), deal(arrays))[1])
+    monkeypatch.setattr(model.programs, "start", starting)
     model.generate(PROMPTS[:1], CASES["quota"][1], samples=4)
-    after_first = [after for event, after in pairwise(events) if event == "first"]
-    assert len(after_first) > 2 and set(after_first) == {"end"}
+    assert len(are_over) > 2 and all(are_over)

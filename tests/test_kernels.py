@@ -48,11 +48,16 @@ def test_the_grouped_kernel_lowers_with_this_jax(monkeypatch):
     assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
+@partial(jax.jit, static_argnums=(0, 1))
 def gated_operands(rows, is_fp8):
-    x = jax.random.normal(jax.random.key(0), (*rows, 2048), jnp.bfloat16)
-    weight = jax.random.normal(jax.random.key(1), (2 * 8704, 2048), jnp.bfloat16) / 32
-    weight *= jax.random.uniform(jax.random.key(2), (len(weight), 1), jnp.bfloat16, 0.2, 2)
-    x *= jax.random.uniform(jax.random.key(3), (*rows, 1), jnp.bfloat16, 0.2, 2)
+    """Rows of differing sizes, so that a misplaced scale shows."""
+
+    def normal(seed, *shape):
+        values, sizes = jax.random.split(jax.random.key(seed))
+        sizes = jax.random.uniform(sizes, (*shape, 1), minval=0.03, maxval=0.3)
+        return (sizes * jax.random.normal(values, (*shape, 2048))).astype(jnp.bfloat16)
+
+    x, weight = normal(0, *rows), normal(1, 2 * 8704)
     return x, *(products.quantise(weight) if is_fp8 else (weight, None))
 
 
@@ -68,11 +73,12 @@ def test_the_gated_kernel_gives_every_row_what_plain_products_do(rows, is_fp8):
 
     operands = gated_operands(rows, is_fp8)
     found, expected = (
-        np.concatenate(np.asarray(jax.jit(each)(*operands), np.float32))
+        np.asarray(jax.jit(each)(*operands), np.float32).reshape(-1, 8704)
         for each in (gated_products, jax.vmap(plain, (0, None, None)))
     )
-    assert max(map(error, found, expected)) < 0.01
-    assert max(map(error, np.hsplit(found, 136), np.hsplit(expected, 136))) < 0.015
+    for axis, most in ((1, 0.01), (0, 0.03)):
+        misses, sizes = (np.square(each).sum(axis) for each in (found - expected, expected))
+        assert np.all(misses <= most**2 * sizes)
 
 
 @pytest.mark.parametrize(("rows", "is_fp8"), [((8, 1), False), ((1, 192), True)])
@@ -84,14 +90,14 @@ def test_the_gated_kernel_lowers_with_this_jax(rows, is_fp8, monkeypatch):
     assert traced.lower(lowering_platforms=("cuda",)).as_text().count("@mosaic_gpu") == 1
 
 
-@given(st.integers(1, 20_000), st.integers(1, 200), st.sampled_from([78, 114, 132]))
-def test_gated_tiles_cover_the_product_and_run_at_once(rows, pairs, processors):
-    columns = 2 * gated_tiling.BREADTH * pairs
+@given(st.integers(1, 20_000), st.integers(1, 400), st.sampled_from([78, 114, 132]))
+def test_gated_tiles_cover_the_product_and_run_at_once(rows, wanted, processors):
+    columns = gated_tiling.BREADTH * wanted
     if tiling := gated_tiling.choose_tiling(rows, columns, processors):
         down, across = tiling.shape
         assert rows % 8 == 0 and 0 <= down * tiling.height - rows < tiling.height
-        assert across * tiling.sharers * gated_tiling.BREADTH == columns
-        assert tiling.clusters <= min(tiling.size, processors // tiling.sharers)
+        assert across * gated_tiling.BREADTH == columns
+        assert tiling.blocks <= min(tiling.size, processors)
 
 
 @pytest.mark.parametrize("batch", [(), (1, 1), (1, 3), (3, 1)])

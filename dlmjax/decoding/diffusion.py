@@ -183,7 +183,8 @@ def _fill(
     keys = jax.random.split(chunks.step_key(rollout.key, 2 * rollout.passes), (sampler.block, 2))
     origin = sampler.origin(rollout.prompt_length)
     indices = origin + offsets - rollout.prompt_length
-    tokens, confidence = jax.vmap(partial(_propose, sampler, roles))(logits, keys, indices)
+    propose = jax.vmap(partial(_propose, sampler, roles))
+    tokens, confidence, is_finite = propose(logits, keys, indices)
     if sampler.defer_end:
         is_end = roles.ends_text[tokens]
         confidence = jnp.where(is_end & jnp.any(masked & ~is_end), -jnp.inf, confidence)
@@ -209,7 +210,7 @@ def _fill(
         wrote_end = jnp.any(chosen & roles.ends_work[tokens]) & (sampler.end_check == "end_token")
         has_ended &= is_block_done | wrote_end
     may_stop = settled & ~_settled(rollout.filled_at) & roles.may_stop[answer]
-    non_finite = ~jnp.isfinite(logits).all() | jnp.any(masked & jnp.isnan(confidence))
+    non_finite = ~is_finite.all() | jnp.any(masked & jnp.isnan(confidence))
     return rollout._replace(
         canvas=canvas,
         filled_at=filled_at,
@@ -223,11 +224,11 @@ def _fill(
 
 def _propose(
     sampler: Diffusion, roles: TokenRoles, logits: Array, keys: Array, index: Array
-) -> tuple[Array, Array]:
+) -> tuple[Array, Array, Array]:
     draw_key, confidence_key = keys
     token = sampler.draw.sample(logits, draw_key, roles.allowed_at(index))
     proposal = Proposal(token, logits, sampler.draw.probabilities(logits), confidence_key)
-    return token, sampler.confidence(proposal)
+    return token, sampler.confidence(proposal), jnp.isfinite(logits).all()
 
 
 def _settled(filled_at: Array) -> Bool[Array, "span"]:

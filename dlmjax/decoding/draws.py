@@ -15,7 +15,8 @@ Token = Int[Array, ""]
 
 _TOP_K_RUN = 128
 _MOST_CANDIDATES = 12
-_ALL_MISS = 2e-10
+# Below float32's rounding of the masses. It leaves 8 candidates at 0.9, which a GPU finds quickly.
+_ALL_MISS = 2e-8
 
 
 @dataclass(frozen=True)

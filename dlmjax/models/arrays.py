@@ -12,6 +12,11 @@ def ceil_div(count: Any, size: Any) -> Any:
     return -(-count // size)
 
 
+def balanced(jobs: int, most: int) -> int:
+    """The least batch size that needs no more rounds than `most`: 8, not 15, for 16 jobs."""
+    return ceil_div(jobs, ceil_div(jobs, most))
+
+
 def pooled(function: Callable[..., Array]) -> Callable[..., Array]:
     """Under `vmap`, a function that treats each row alike gets all sequences' rows as one list."""
     wrapped = jax.custom_batching.custom_vmap(function)

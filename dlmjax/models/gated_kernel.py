@@ -39,11 +39,6 @@ def hopper_gated_product(rows: Array, weight: Array, *scales: Array, tiling: Til
     stages = min(_MOST_STAGES, (_SHARED_BYTES // LINE_BYTES - 2 * height) // (2 * BREADTH + height))
     if scales:
         scales = jnp.pad(scales[0], (0, -len(rows) % height)), scales[1]
-    emptied: Any = plgpu.Barrier(num_barriers=stages)
-    cluster: dict[str, Any] = {}
-    if tiling.sharers > 1:
-        emptied = plgpu.ClusterBarrier(collective_axes=("sharer",), num_barriers=stages)
-        cluster = {"cluster": (tiling.sharers,), "cluster_names": ("sharer",)}
 
     def kernel(rows: Any, weight: Any, *refs: Any) -> None:
         *scales, out = refs[: -len(_Scratch._fields)]
@@ -60,11 +55,10 @@ def hopper_gated_product(rows: Array, weight: Array, *scales: Array, tiling: Til
             _shared((stages, 2 * BREADTH, depth), rows.dtype),
             _shared((2, height, BREADTH), jnp.bfloat16),
             plgpu.Barrier(num_arrivals=3, num_barriers=2 * stages),
-            emptied,
+            plgpu.Barrier(num_barriers=stages),
         ],
-        grid=(tiling.clusters,),
-        grid_names=("cluster",),
-        **cluster,
+        grid=(tiling.blocks,),
+        grid_names=("block",),
         num_threads=3,
         thread_name="warpgroup",
         compiler_params=plgpu.CompilerParams(
@@ -85,7 +79,6 @@ class _Block:
     def fetch(self, rows: Any, weight: Any) -> None:
         """Rows past the last arrive as zeros, and are dropped when stored."""
         scratch, depth = self.scratch, self.scratch.rows.shape[-1]
-        sharers = "sharer" if self.tiling.sharers > 1 else None
         plgpu.set_max_registers(40, action="decrease")
 
         @pl.loop(0, self._turns())
@@ -99,15 +92,13 @@ class _Block:
                 is_reused = turn * self.steps + step >= self.stages
                 pl.when(is_reused)(lambda: plgpu.barrier_wait(scratch.emptied.at[stage]))
                 tile = rows.at[pl.ds(row, self.tiling.height), inputs]
-                plgpu.copy_gmem_to_smem(
-                    tile, scratch.rows.at[stage], filled, collective_axes=sharers
-                )
+                plgpu.copy_gmem_to_smem(tile, scratch.rows.at[stage], filled)
                 for half in (0, 1):
                     tile = weight.at[pl.ds(half * weight.shape[0] // 2 + column, BREADTH), inputs]
                     target = scratch.weights.at[stage, pl.ds(half * BREADTH, BREADTH)]
                     plgpu.copy_gmem_to_smem(tile, target, filled)
 
-        # A block must outlive the signals that its partner sends it.
+        # Pallas wants every phase of a barrier to be awaited.
         pl.loop(0, self.stages)(lambda stage: plgpu.barrier_wait(scratch.emptied.at[stage]))
 
     def compute(self, group: Array, scales: list[Any], out: Any) -> None:
@@ -152,18 +143,16 @@ class _Block:
         return product
 
     def _turns(self) -> Array:
-        clusters = self.tiling.clusters
-        return lax.div(self.tiling.size + clusters - 1 - lax.axis_index("cluster"), clusters)
+        blocks = self.tiling.blocks
+        return lax.div(self.tiling.size + blocks - 1 - lax.axis_index("block"), blocks)
 
     def _stage(self, turn: Array, step: Array | int) -> Array:
         return lax.rem(turn * self.steps + step, self.stages)
 
     def _corner(self, turn: Array) -> tuple[Array, Array]:
         tiling = self.tiling
-        number = lax.axis_index("cluster") + turn * tiling.clusters
+        number = lax.axis_index("block") + turn * tiling.blocks
         row, column = plgpu.planar_snake(number, tiling.shape, 0, min(_BAND, tiling.shape[0]))
-        if tiling.sharers > 1:
-            column = column * tiling.sharers + lax.axis_index("sharer")
         return row * tiling.height, column * BREADTH
 
 

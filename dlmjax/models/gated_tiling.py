@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from dlmjax.models.arrays import ceil_div
+from dlmjax.models.arrays import balanced, ceil_div
 
 BREADTH = 64
 """The output columns in a tile."""
@@ -16,17 +16,14 @@ _HEIGHTS = range(96, 193, 8)
 _STEP_COST = 16
 # With shorter rows a tile's products cannot hide the gating and storing of the one before.
 _LEAST_INPUTS = 2048
-# For lower tiles, keeping two blocks in step costs more than their sharing saves.
-_SHARING_HEIGHTS = (176, 192)
 
 
 class Tiling(NamedTuple):
     height: int
-    sharers: int
-    """The thread blocks of a cluster, which fetch their tiles' rows once for all."""
     shape: tuple[int, int]
-    """A cluster's tiles, down and across."""
-    clusters: int
+    """The tiles down and across."""
+    blocks: int
+    """The thread blocks, which all run at once."""
 
     @property
     def size(self) -> int:
@@ -35,7 +32,7 @@ class Tiling(NamedTuple):
 
 def suits(weight_shape: tuple[int, ...]) -> bool:
     outputs, inputs = weight_shape
-    return inputs >= _LEAST_INPUTS and inputs % LINE_BYTES == 0 and outputs % (4 * BREADTH) == 0
+    return inputs >= _LEAST_INPUTS and inputs % LINE_BYTES == 0 and outputs % (2 * BREADTH) == 0
 
 
 def choose_tiling(rows: int, columns: int, processors: int) -> Tiling | None:
@@ -46,9 +43,7 @@ def choose_tiling(rows: int, columns: int, processors: int) -> Tiling | None:
         return ceil_div(ceil_div(rows, height) * across, processors) * (height + _STEP_COST)
 
     height = rows if rows <= _HEIGHTS[-1] else min(_HEIGHTS, key=cost)
-    sharers = 2 if height in _SHARING_HEIGHTS else 1
-    shape = ceil_div(rows, height), across // sharers
-    count, most = math.prod(shape), processors // sharers
-    if rows % _HEIGHTS.step or count < most:
+    down = ceil_div(rows, height)
+    if rows % _HEIGHTS.step or down * across < processors:
         return None
-    return Tiling(height, sharers, shape, ceil_div(count, ceil_div(count, most)))
+    return Tiling(height, (down, across), balanced(down * across, processors))

@@ -91,10 +91,12 @@ class AutoregressiveSlots(Slots):
 
     def advance(self) -> None:
         served, call = self.state.live, self._chunk(self._groups, self.state)
-        (parcel, self._groups), seconds = self.engine.programs.run(call, self._smaller_chunks)
+        (parcel, self._groups), seconds = self.engine.programs.start_timed(
+            call, self._smaller_chunks
+        )
         self._settle_readings(0)
-        self.state, passes = jax.device_get(parcel).unpack()
-        self.charge(served, seconds, passes * served[0].size)
+        self.state, passes = self.engine.programs.fetch(parcel).unpack()
+        self.charge(served, seconds.result(), passes * served[0].size)
         self._passes_since_reading += passes.max()
 
     def settled_ids(self, slot: Slot) -> list[int]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from dlmjax.decoding.diffusion import UNFILLED, Pass, PassKind, Rollout
 from dlmjax.decoding.samplers import Diffusion
-from dlmjax.models.arrays import ceil_div
+from dlmjax.models.arrays import balanced, ceil_div
 from dlmjax.runtime import devices, memory, planning
 from dlmjax.runtime.engine import Engine
 from dlmjax.runtime.slots import Job
@@ -17,7 +17,7 @@ from dlmjax.runtime.slots import Job
 _WIDTHS = 16
 # A prompt's rollouts wait until they can start together, so they must be few beside the slots.
 _SLOTS_PER_COPY = 4
-# With so many slots, the last rollouts of a run repay passes over a half and a quarter of them.
+# A run with so many slots is long enough to repay passes of more sizes.
 _MANY_SLOTS = 16
 
 Needs = dict[PassKind, Any]
@@ -51,15 +51,14 @@ class Passes:
         grain = max(self._saturating // 16, self.capacity // (2 * _WIDTHS)) * min(prompts, 2)
         self._grain = 2 ** round(math.log2(max(16, grain)))
         jobs = ceil_div(sum(map(len, requests)), engine.device_count)
-        slots = planning.balanced(jobs, self._most_slots(engine, jobs, batch_size))
+        slots = balanced(jobs, self._most_slots(engine, jobs, batch_size))
         together = max(1, slots // min(prompts, _SLOTS_PER_COPY))
         self.copies = 1 if sampler.cache == "none" else min(together, max(map(len, requests)))
         """How many rollouts of a prompt share their first pass."""
         self.slots = slots - slots % self.copies
         self._keeps_step = sampler.passes_per_block is not None
         self._may_take_all = self._keeps_step or prompts == 1
-        has_tail = self.slots >= _MANY_SLOTS and not self._keeps_step
-        self._tail_sizes = [self.slots // 4, self.slots // 2] if has_tail else []
+        self._has_more_sizes = self.slots >= _MANY_SLOTS and not self._keeps_step
 
     def first(self, state: Rollout, rows: Sequence[list[int]]) -> Choice:
         prompt = max(state.prompt_length[device, own[0]] for device, own in enumerate(rows) if own)
@@ -104,8 +103,10 @@ class Passes:
             del widths["full"]
         for kind, needs in widths.items():
             for width in np.unique(self._padded(kind, needs)).tolist():
-                for live in (self.slots, *self._tail_sizes):
-                    yield Pass(kind, width), self._sizes(width, live)[-1 if takes_all else 0]
+                sizes = self._sizes(shape := Pass(kind, width))
+                if self._may_take_all and not self._is_only_window(shape):
+                    sizes = sizes[-1:] if takes_all else sizes[:1]
+                yield from ((shape, size) for size in sizes)
 
     def _options(self, by_kind: Needs, live: int) -> Iterator[tuple[Choice, int]]:
         """Each pass that could run now, with the number of needed positions in it."""
@@ -117,11 +118,14 @@ class Passes:
                 fitting = np.where(padded <= width, needs, 0)
                 order = np.argsort(-fitting, axis=1, kind="stable")
                 widest = np.take_along_axis(fitting, order, axis=1)
-                for size in self._sizes(width, live):
+                sizes = self._sizes(shape := Pass(kind, width))
+                if self._is_only_window(shape):
+                    sizes = [next(size for size in sizes if size >= live)]
+                for size in sizes:
                     rows = [
                         own[:size][kept[:size] > 0] for own, kept in zip(order, widest, strict=True)
                     ]
-                    yield Choice(Pass(kind, width), size, rows), widest[:, :size].sum()
+                    yield Choice(shape, size, rows), widest[:, :size].sum()
 
     def _needs(
         self, state: Rollout, running: Pass | None, in_flight: np.ndarray
@@ -173,15 +177,21 @@ class Passes:
             return needs
         return np.minimum(widest, ceil_div(needs, grain) * grain)
 
-    def _sizes(self, width: int, live: int) -> list[int]:
+    def _is_only_window(self, shape: Pass) -> bool:
+        return shape.kind == "window" and self._sampler.cache != "prefix"
+
+    def _sizes(self, shape: Pass) -> list[int]:
         """Just enough rollouts to keep a device busy, then all if they are likely to be in step."""
-        is_only_window = width == self._sampler.block and self._sampler.cache != "prefix"
         if self._sampler.cache == "none":
             return [self.slots]
-        if is_only_window:
-            return [next((size for size in self._tail_sizes if size >= live), self.slots)]
-        enough = min(self.slots, ceil_div(self._saturating, width))
-        return sorted({enough, self.slots}) if self._may_take_all else [enough]
+        if self._is_only_window(shape):
+            # The smaller ones are for a run's last rollouts.
+            return [self.slots // share for share in ((4, 2, 1) if self._has_more_sizes else (1,))]
+        enough = ceil_div(self._saturating, shape.width)
+        sizes = {enough, self.slots} if self._may_take_all else {enough}
+        if self._has_more_sizes and shape.kind == "full":
+            sizes.add(2 * enough)
+        return sorted({min(size, self.slots) for size in sizes})
 
     def _most_slots(self, engine: Engine, jobs: int, batch_size: int | None) -> int:
         config, dtype, sampler = engine.config, engine.dtype, self._sampler

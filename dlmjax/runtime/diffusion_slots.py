@@ -2,11 +2,10 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from dlmjax.decoding import diffusion
@@ -18,7 +17,7 @@ from dlmjax.runtime.diffusion_passes import Choice, Passes
 from dlmjax.runtime.endings import Endings
 from dlmjax.runtime.engine import Engine
 from dlmjax.runtime.programs import Call, Program
-from dlmjax.runtime.slots import Finished, Job, Slot, Slots, in_parts, padded_rows, roomiest
+from dlmjax.runtime.slots import Job, Slot, Slots, in_parts, padded_rows, roomiest
 
 _CHUNK = Program(diffusion.run_chunk, shared=2, updates=True, is_wide=True)
 
@@ -26,7 +25,8 @@ _CHUNK = Program(diffusion.run_chunk, shared=2, updates=True, is_wide=True)
 class _Flight(NamedTuple):
     choice: Choice
     served: np.ndarray
-    outcome: Future[tuple[Result, Future[float]]]
+    result: Result
+    seconds: Future[float]
 
 
 class DiffusionSlots(Slots):
@@ -57,7 +57,6 @@ class DiffusionSlots(Slots):
         self._last: Any = engine.programs.deal(
             pack((self.state, np.zeros(len(self.jobs), np.int32)))
         )
-        self._sender = ThreadPoolExecutor(1)  # A call with a loop may hold its thread.
         self._in_flight: deque[_Flight] = deque()
 
     def refill(self) -> None:
@@ -67,10 +66,6 @@ class DiffusionSlots(Slots):
                 self._start((device, row), job)
             if self._passes.copies > 1:
                 self._unstarted[device].append(rows)
-
-    def run(self) -> Iterator[list[Finished]]:
-        with self._sender:
-            yield from super().run()
 
     def advance(self) -> None:
         """Keeps a chunk queued behind the running one, so that the devices need not wait."""
@@ -125,7 +120,6 @@ class DiffusionSlots(Slots):
 
     def _send(self, choice: Choice) -> None:
         order = self._order(choice)
-        parcel = self.engine.programs.deal(pack(order))
 
         def kin() -> Iterator[Call]:
             for shape, size in self._passes.kin(choice):
@@ -133,28 +127,19 @@ class DiffusionSlots(Slots):
                 rows = None if in_place else padded_rows([()] * self.engine.device_count, size, 0)
                 yield self._call(shape, pack(order._replace(rows=rows)))
 
-        def start() -> tuple[Result, Future[float]]:
-            call = self._call(choice.shape, parcel)
-            (self._last, self._cache), seconds = self.engine.programs.start_timed(call, kin)
-            return self._last, seconds
-
-        is_first_run = not self.engine.programs.has_run(self._call(choice.shape, parcel))
-        outcome = self._sender.submit(start)
-        self._in_flight.append(_Flight(choice, order.is_served, outcome))
-        if is_first_run:
-            wait([outcome])  # This thread's transfers must not break in on it either.
+        call = self._call(choice.shape, pack(order))
+        (self._last, self._cache), seconds = self.engine.programs.start_timed(call, kin)
+        self._in_flight.append(_Flight(choice, order.is_served, self._last, seconds))
 
     def _receive(self) -> None:
-        choice, served, outcome = self._in_flight.popleft()
-        result, timing = outcome.result()
-        seconds = timing.result()
-        rollouts, passes = jax.device_get(result).unpack()
+        choice, served, result, seconds = self._in_flight.popleft()
+        rollouts, passes = self.engine.programs.fetch(result).unpack()
         served = served & self.state.live
         for field, advanced in zip(self.state, rollouts, strict=True):
             field[served] = advanced[served]
         canvases = 1 if choice.shape.kind == "first" else choice.size
         canvases *= 2 if self._sampler.guidance else 1
-        self.charge(served, seconds, passes * canvases * choice.shape.width)
+        self.charge(served, seconds.result(), passes * canvases * choice.shape.width)
 
     def _order(self, choice: Choice) -> Order:
         count, served = self._passes.slots, np.zeros_like(self.state.live)

@@ -30,11 +30,6 @@ def reading_width(length: int, longest: int, saturating: int) -> int:
     return min(rung(max(length, saturating // 4), 4), rung(longest, 8))
 
 
-def balanced(jobs: int, most: int) -> int:
-    """The least batch size that needs no more rounds than `most`: 8, not 15, for 16 jobs."""
-    return ceil_div(jobs, ceil_div(jobs, most))
-
-
 def padded_batch(
     sequences: Sequence[Sequence[Sequence[int] | np.ndarray]], size: int, width: int
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -95,9 +95,6 @@ class Programs:
         """How many have run. A program's first run is slow, even if it was compiled earlier."""
         return len(self._used)
 
-    def has_run(self, call: Call) -> bool:
-        return call.key() in self._used
-
     def run(self, call: Call, kin: Kin = tuple) -> tuple[Any, float]:
         """The result, and the seconds that the devices took."""
         result, seconds = self.start_timed(call, kin)
@@ -130,6 +127,10 @@ class Programs:
             result = jax.block_until_ready(executable(*call.arrays))
             self._used.add(key)
             return result, started
+
+    def fetch(self, arrays: Any) -> Any:
+        with _out_of_memory_as_error():
+            return jax.device_get(arrays)
 
     def deal(self, arrays: Any) -> Any:
         """Sends each device its row."""
