@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Int
 # Bounds how long Ctrl-C, a progress line or a finished record can wait.
 _MAX_PASSES = 64
 # Idle slots waste this share of a pass at most; handing back sooner would cost more round trips.
-_WAITING_SHARE = 1 / 8
+WAITING_SHARE = 1 / 8
 
 
 class TokenRoles(NamedTuple):
@@ -59,7 +59,7 @@ def repeat(
         state, _, passes = carry
         running = is_running(state)
         waiting = started & (~running | state.needs_check)
-        return (passes < _MAX_PASSES) & running.any() & (waiting.mean() < _WAITING_SHARE)
+        return (passes < _MAX_PASSES) & running.any() & (waiting.mean() < WAITING_SHARE)
 
     def advance(carry: tuple[State, Carried, Array]) -> tuple[State, Carried, Array]:
         state, cache, passes = carry

@@ -1,5 +1,6 @@
 """Schedules autoregressive samples: slots come in groups that share one copy of a prompt."""
 
+import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -65,6 +66,10 @@ class AutoregressiveSlots(Slots):
         self._waiting = np.frompyfunc(lambda _: deque(), 1, 1)(np.empty(self.jobs.shape[:2]))
         self._groups = engine.allocate(self._group_shapes(layout))
         self._widths = {self._width(jobs[0].prompt) for jobs in requests}
+        room = max(1, layout.groups // layout.copies)
+        # Later prompts come as few at a time as slots fall free in a chunk.
+        is_refilled = len(requests) > room * engine.device_count
+        self._most_read = math.ceil(room * chunks.WAITING_SHARE) if is_refilled else room
         self._passes_since_reading = 0
         self._readings: deque[_Reading] = deque()
 
@@ -76,6 +81,8 @@ class AutoregressiveSlots(Slots):
             if (room := roomiest(is_free, min(len(jobs), self._layout.copies))) is None:
                 break
             device, groups = room
+            if self._should_wait(jobs[0].prompt, len(opened[device]), is_free[device]):
+                break
             for number, group in enumerate(groups):
                 self._waiting[device, group].extend(jobs[number :: len(groups)])
             is_free[device, groups] = False
@@ -91,11 +98,10 @@ class AutoregressiveSlots(Slots):
 
     def advance(self) -> None:
         served, call = self.state.live, self._chunk(self._groups, self.state)
-        (parcel, self._groups), seconds = self.engine.programs.start_timed(
-            call, self._smaller_chunks
-        )
+        programs = self.engine.programs
+        (parcel, self._groups), seconds = programs.start_timed(call, self._smaller_chunks)
         self._settle_readings(0)
-        self.state, passes = self.engine.programs.fetch(parcel).unpack()
+        self.state, passes = programs.fetch(parcel).unpack()
         self.charge(served, seconds.result(), passes * served[0].size)
         self._passes_since_reading += passes.max()
 
@@ -109,6 +115,13 @@ class AutoregressiveSlots(Slots):
 
     def _busy_groups(self) -> np.ndarray:
         return self.state.live.any(axis=2) | self._waiting.astype(bool)
+
+    def _should_wait(self, prompt: np.ndarray, opened: int, is_free: np.ndarray) -> bool:
+        """A reading costs the same however few prompts it has, so it waits for room for all."""
+        size = self._reading_size(self._width(prompt))
+        coming = ceil_div(len(self._requests), self.engine.device_count)
+        has_room = is_free.sum() >= min(size, coming) * self._layout.copies
+        return bool(opened and opened % size == 0 and not has_room)
 
     def _read_prompts(self, opened: list[list[_Opened]]) -> None:
         """Takes a batch from each device's list. The lists come longest first."""
@@ -155,8 +168,7 @@ class AutoregressiveSlots(Slots):
         return planning.reading_width(len(prompt), self._layout.longest_prompt, self._saturating)
 
     def _reading_size(self, width: int) -> int:
-        most = max(1, self._layout.groups // self._layout.copies)
-        return min(most, ceil_div(self._saturating, width))
+        return min(self._most_read, ceil_div(self._saturating, width))
 
     def _reading(self, width: int, prompts: Sequence[Sequence[np.ndarray]]) -> Call:
         ids, lengths = planning.padded_batch(prompts, self._reading_size(width), width)

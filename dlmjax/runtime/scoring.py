@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple
 
@@ -77,11 +78,17 @@ def step_rewards(engine: Engine, traces: Sequence[MarkedTrace]) -> list[list[flo
         return map(call, {_batch_shape(engine, each, len(traces)) for each in lengths})
 
     rewards: list[list[float]] = [[] for _ in traces]
-    while waiting:
-        length = len(traces[waiting[0]].ids)
-        size, _ = shape = _batch_shape(engine, length, len(traces))
-        batch = [waiting.popleft() for _ in range(min(count * size, len(waiting)))]
-        logits, _ = engine.programs.run(call(shape, batch), partial(narrower, length))
+    in_flight: deque[tuple[list[int], Array, Future[float]]] = deque()
+    while waiting or in_flight:
+        # One batch stays queued behind the running one, so that the devices need not wait.
+        while waiting and len(in_flight) < 2:
+            length = len(traces[waiting[0]].ids)
+            size, _ = shape = _batch_shape(engine, length, len(traces))
+            batch = [waiting.popleft() for _ in range(min(count * size, len(waiting)))]
+            started = engine.programs.start_timed(call(shape, batch), partial(narrower, length))
+            in_flight.append((batch, *started))
+        batch, logits, timing = in_flight.popleft()
+        timing.result()
         rows = np.concatenate(np.asarray(logits).swapaxes(0, 1))
         for index, row in zip(batch, rows, strict=False):
             rewards[index] = _probabilities(row[np.asarray(traces[index].markers, int)], engine)
