@@ -3,20 +3,22 @@
 import hashlib
 from pathlib import Path
 
-_vouched: str | None = None
+_vouched: tuple[str, dict[Path, int]] | None = None
 
 
 def vouch() -> None:
     """Only for dlmjax's own entry points: a user's script could replace any function."""
     global _vouched
-    _vouched = _read()
+    files = _change_times()
+    content = b"\0".join(path.read_bytes() for path in sorted(files))
+    _vouched = (hashlib.sha256(content).hexdigest(), files) if files else None
 
 
 def fingerprint() -> str | None:
-    """None once a file has changed, since a module may have been imported before or after."""
-    return _vouched if _vouched and _vouched == _read() else None
+    """None once a file has been touched, since it may have been imported before or after."""
+    return _vouched[0] if _vouched and _vouched[1] == _change_times() else None
 
 
-def _read() -> str:
-    paths = sorted(filter(Path.is_file, Path(__file__).parent.rglob("*.py")))
-    return hashlib.sha256(b"\0".join(path.read_bytes() for path in paths)).hexdigest()
+def _change_times() -> dict[Path, int]:
+    files = filter(Path.is_file, Path(__file__).parent.rglob("*.py"))
+    return {path: path.stat().st_mtime_ns for path in files}

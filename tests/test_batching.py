@@ -127,6 +127,17 @@ def test_one_problems_rollouts_are_spread_over_the_devices(count, each):
     assert Passes(engine, CASES["dual"][1], [jobs], None).slots == each
 
 
+def test_samples_that_end_together_fill_every_slot(monkeypatch):
+    monkeypatch.setattr(devices, "saturating_positions", lambda config: 48)
+    results = random_model(TINY).generate(
+        mixed_prompts([16] * 8, MASK), Autoregressive(length=20), batch_size=4
+    )
+    readings, rounds = 4 * 3 * 16, 2 * 4 * 19
+    assert sum(each.cost.computed_positions for [each] in results) == pytest.approx(
+        readings + rounds
+    )
+
+
 def test_the_last_rollouts_run_in_smaller_passes_and_no_token_changes(monkeypatch):
     monkeypatch.setattr(devices, "saturating_positions", lambda config: 64)
     model, runs = random_model(TINY_DIFFUSION, end_ids=[5]), []

@@ -42,3 +42,22 @@ def test_a_draw_is_the_gumbel_winner_among_the_tokens_that_sorting_keeps(draw):
         scaled = np.where(kept_by_sorting(logits, draw), logits / draw.temperature, -np.inf)
         np.testing.assert_allclose(found, softmax(scaled), 0, 1e-5)
         assert token == np.argmax(scaled + gumbel(key, logits.shape))
+
+
+@pytest.mark.parametrize("top_p", [0.5, 0.8, 0.95])
+def test_a_draw_is_exact_when_a_forbidden_token_holds_most_of_the_nucleus(top_p):
+    logits = np.random.default_rng(0).standard_normal(300, np.float32)
+    logits[0] = np.log(np.exp(logits[1:]).sum() * (top_p - 0.02) / (1.02 - top_p))
+    draw, allowed = Draw(1.0, top_p), np.arange(300) > 0
+    keys = jax.random.split(jax.random.key(0), 200)
+    tokens = jax.jit(jax.vmap(draw.sample, (None, 0, None)))(logits, keys, allowed)
+    scaled = np.where(kept_by_sorting(logits, draw) & allowed, logits, -np.inf)
+    expected = np.argmax(scaled + jax.vmap(lambda key: gumbel(key, (300,)))(keys), axis=1).tolist()
+    assert len(set(expected)) > 1 and tokens.tolist() == expected
+
+
+@pytest.mark.parametrize("fill", [np.nan, np.inf, -np.inf, -3e38])
+def test_a_draw_ends_on_any_logits(fill):
+    logits = np.array([0, fill, 3e38, fill, 1], np.float32)
+    allowed = np.array([False, True, False, True, True])
+    assert jax.jit(Draw(0.5, 0.5).sample)(logits, jax.random.key(0), allowed) in range(5)

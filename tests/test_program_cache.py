@@ -1,9 +1,11 @@
 """Programs kept by source are reused without tracing, and only where that is safe."""
 
+import os
 from dataclasses import replace
-from types import SimpleNamespace
 
+import jax
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 from dlmjax import Autoregressive, Draw, own_source, presets
 from dlmjax.runtime import program_cache, programs
@@ -17,8 +19,7 @@ def run(tmp_path, monkeypatch):
     """Generates with a new model, and gives the outcome and whether anything was traced."""
     lowered, lower = [], programs.Programs._lower
     monkeypatch.setattr(programs.Programs, "_lower", lambda *a: lowered.append(1) or lower(*a))
-    monkeypatch.setattr(program_cache, "devices", SimpleNamespace(has_accelerator=lambda: True))
-    monkeypatch.setattr(program_cache, "_folder", lambda: str(tmp_path))
+    monkeypatch.setattr(program_cache, "_can_shelve", lambda device: True)
     monkeypatch.setattr(own_source, "__file__", str(tmp_path / "own_source.py"))
     monkeypatch.setattr(own_source, "_vouched", None)
     (tmp_path / "model.py").write_text("depth = 1")
@@ -28,7 +29,22 @@ def run(tmp_path, monkeypatch):
         [[generation]] = random_model(config).generate([[1, 2]], sampler)
         return outcome(generation), bool(lowered)
 
-    return generate
+    # On a GPU, programs also pass through JAX's own cache; on a CPU they would not survive that.
+    least_seconds = 0 if jax.default_backend() == "gpu" else 1e9
+    before = dict(jax.config.values)
+    settings = {
+        "jax_compilation_cache_dir": str(tmp_path),
+        "jax_persistent_cache_min_compile_time_secs": least_seconds,
+    }
+
+    def configure(values):
+        for name in settings:
+            jax.config.update(name, values[name])
+        compilation_cache.reset_cache()
+
+    configure(settings)
+    yield generate
+    configure(before)
 
 
 def test_a_second_start_traces_nothing_unless_a_setting_differs(run, tmp_path):
@@ -47,7 +63,7 @@ def test_a_second_start_traces_nothing_unless_a_setting_differs(run, tmp_path):
 def test_programs_are_kept_only_for_dlmjaxs_own_unchanged_source(run, tmp_path):
     run()
     own_source.vouch()
-    (tmp_path / "model.py").write_text("depth = 2")
+    os.utime(tmp_path / "model.py", (0, 0))
     run()
     assert not (tmp_path / "by-source").exists()
 
@@ -62,3 +78,12 @@ def test_a_shelf_belongs_to_one_source_precision_and_set_of_flags(run, tmp_path,
     folders.append(folder())
     monkeypatch.setenv("JAX_THREEFRY_PARTITIONABLE", "false")
     assert folders[0] == folders[1] and len({*folders, folder()}) == 4
+
+
+def test_only_the_newest_shelves_are_kept(run, tmp_path):
+    for age in range(10):
+        (shelf := tmp_path / "by-source" / f"old-{age}").mkdir(parents=True)
+        os.utime(shelf, (100 - age, 100 - age))
+    own_source.vouch()
+    assert [was_traced for _, was_traced in (run(), run())] == [True, False]
+    assert sorted(path.name[-1] for path in tmp_path.glob("*/old-*")) == list("0123456")

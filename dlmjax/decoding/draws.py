@@ -1,6 +1,7 @@
 """How a token is drawn from one position's logits."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 
@@ -14,9 +15,9 @@ Logits = Float[Array, "vocab"]
 Token = Int[Array, ""]
 
 _TOP_K_RUN = 128
-_MOST_CANDIDATES = 12
-# Below float32's rounding of the masses. It leaves 8 candidates at 0.9, which a GPU finds quickly.
-_ALL_MISS = 2e-8
+# A GPU finds no more than this many quickly.
+_MOST_LEADERS = 8
+_ALL_MISS = 2e-5
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,8 @@ class Draw:
 
     def probabilities(self, logits: Logits) -> Logits:
         """The distribution after temperature and filters; at temperature 0, after filters alone."""
-        scaled = self._scaled(logits)
-        kept = scaled >= self._top_k_floor(scaled)
+        scaled = self._scaled(logits, logits.max())
+        kept = logits >= self._top_k_floor(logits)
         if self.top_p < 1:
             kept &= _nucleus(scaled, self._top_p_masses(scaled, kept), self.top_p)
         return jax.nn.softmax(scaled, where=kept)
@@ -52,46 +53,56 @@ class Draw:
         """Draws an allowed token. The likeliest one passes any filter, so there always is one."""
         if self.temperature == 0:
             return jnp.argmax(jnp.where(allowed, logits, -jnp.inf))
-        scaled = self._scaled(logits)
-        best = jnp.max(logits, where=allowed, initial=-jnp.inf)
-        is_best = allowed & (logits >= best)
-        in_top_k = scaled >= self._top_k_floor(scaled)
-        eligible = allowed if self.top_k is None else (allowed & in_top_k) | is_best
-        masses = self._top_p_masses(scaled, in_top_k)
-        count = self._candidates()
-        if count > _MOST_CANDIDATES:
-            eligible &= _nucleus(scaled, masses, self.top_p) | is_best
-        noisy = jnp.where(eligible, scaled + gumbel(key, scaled.shape), -jnp.inf)
-        if not 1 < count <= _MOST_CANDIDATES:
-            return jnp.argmax(noisy)
+        top, best = logits.max(), jnp.max(logits, where=allowed, initial=-jnp.inf)
+        floor = self._top_k_floor(logits)
 
-        # The nucleus's winner is the first of the leaders that lies in it. This needs no sort
-        # of the vocabulary, and no loop that the host would have to watch.
-        scores, leaders = _top_k(noisy, min(count, len(noisy)))
-        levels = scaled[leaders]
-        likelier = jnp.stack([jnp.sum(masses, where=scaled > level) for level in levels])
-        in_nucleus = likelier <= self.top_p * masses.sum()
-        is_kept = (scores > -jnp.inf) & (in_nucleus | (logits[leaders] >= best))
-        # Unlike an argmax, a minimum can share its reading of the logits with the sums.
-        first_best = jnp.min(jnp.arange(len(logits)), where=is_best, initial=len(logits) - 1)
-        return jnp.where(is_kept.any(), leaders[is_kept.argmax()], first_best)
+        def race() -> Logits:
+            scores = self._scaled(logits, top) + gumbel(key, logits.shape)
+            return jnp.where(allowed & (logits >= jnp.minimum(floor, best)), scores, -jnp.inf)
 
-    def _candidates(self) -> int:
-        """A leader misses the nucleus with a chance of 1 - top_p, so all hardly ever do."""
-        return 1 if self.top_p == 1 else math.ceil(math.log(_ALL_MISS) / math.log1p(-self.top_p))
+        def are_outside(tokens: Int[Array, "tokens"]) -> Bool[Array, "tokens"]:
+            masses = self._top_p_masses(self._scaled(logits, top), logits >= floor)
+            levels = logits[tokens]
+            likelier = jnp.stack([jnp.sum(masses, where=logits > level) for level in levels])
+            return (likelier > self.top_p * masses.sum()) & (levels < best)
 
-    def _scaled(self, logits: Logits) -> Logits:
-        return (logits - logits.max()) / (self.temperature or 1.0)
+        if self.top_p == 1:
+            return jnp.argmax(race())
+        # A leader misses the nucleus with a chance of about 1 - top_p, so all seldom do.
+        leaders = math.ceil(math.log(_ALL_MISS) / math.log1p(-self.top_p))
+        return _first_inside(logits, race, are_outside, min(leaders, _MOST_LEADERS, len(logits)))
 
-    def _top_k_floor(self, scaled: Logits) -> Array:
-        if self.top_k is None or self.top_k >= len(scaled):
+    def _scaled(self, logits: Logits, top: Array) -> Logits:
+        return (logits - top) / (self.temperature or 1.0)
+
+    def _top_k_floor(self, logits: Logits) -> Array:
+        if self.top_k is None or self.top_k >= len(logits):
             return jnp.array(-jnp.inf)
-        return _top_k(scaled, self.top_k)[0].min()
+        return _top_k(logits, self.top_k)[0].min()
 
     def _top_p_masses(self, scaled: Logits, in_top_k: Bool[Array, "vocab"]) -> Logits:
         """Not normalised, which would take one more reading of the logits."""
         is_narrowed = self.top_k is not None and self.top_k_first
         return jnp.exp(jnp.where(in_top_k, scaled, -jnp.inf) if is_narrowed else scaled)
+
+
+def _first_inside(
+    logits: Logits, race: Callable[[], Logits], are_outside: Callable[[Array], Array], count: int
+) -> Token:
+    """The nucleus's winner is the first of the race's leaders that lies in it; no sort is needed.
+
+    Scores are worked out again in the loop, which seldom runs, so that they need not be stored.
+    """
+    scores, leaders = _top_k(race(), count)
+    misses = are_outside(leaders) | (scores == -jnp.inf)
+
+    def try_likelier(missed: tuple[Token, Array]) -> tuple[Token, Array]:
+        level = logits[missed[0]]
+        token = jnp.argmax(jnp.where(logits > level, race(), -jnp.inf))
+        return token, are_outside(token[None])[0] & (logits[token] > level)
+
+    first = leaders[misses.argmin()], misses.all()
+    return jax.lax.while_loop(lambda tried: tried[1], try_likelier, first)[0]
 
 
 def gumbel(key: Array, shape: tuple[int, ...]) -> Array:

@@ -67,9 +67,10 @@ class AutoregressiveSlots(Slots):
         self._groups = engine.allocate(self._group_shapes(layout))
         self._widths = {self._width(jobs[0].prompt) for jobs in requests}
         room = max(1, layout.groups // layout.copies)
-        # Later prompts come as few at a time as slots fall free in a chunk.
-        is_refilled = len(requests) > room * engine.device_count
-        self._most_read = math.ceil(room * chunks.WAITING_SHARE) if is_refilled else room
+        # Groups that take many samples in turn fall free a few at a time.
+        takes_turns = len(requests[0]) > layout.copies * layout.group_size
+        trickles = takes_turns and len(requests) > room * engine.device_count
+        self._most_read = math.ceil(room * chunks.WAITING_SHARE) if trickles else room
         self._passes_since_reading = 0
         self._readings: deque[_Reading] = deque()
 
@@ -81,7 +82,7 @@ class AutoregressiveSlots(Slots):
             if (room := roomiest(is_free, min(len(jobs), self._layout.copies))) is None:
                 break
             device, groups = room
-            if self._should_wait(jobs[0].prompt, len(opened[device]), is_free[device]):
+            if self._should_wait(device, len(opened[device]), int(is_free[device].sum())):
                 break
             for number, group in enumerate(groups):
                 self._waiting[device, group].extend(jobs[number :: len(groups)])
@@ -116,12 +117,15 @@ class AutoregressiveSlots(Slots):
     def _busy_groups(self) -> np.ndarray:
         return self.state.live.any(axis=2) | self._waiting.astype(bool)
 
-    def _should_wait(self, prompt: np.ndarray, opened: int, is_free: np.ndarray) -> bool:
-        """A reading costs the same however few prompts it has, so it waits for room for all."""
-        size = self._reading_size(self._width(prompt))
-        coming = ceil_div(len(self._requests), self.engine.device_count)
-        has_room = is_free.sum() >= min(size, coming) * self._layout.copies
-        return bool(opened and opened % size == 0 and not has_room)
+    def _should_wait(self, device: int, opened: int, free: int) -> bool:
+        """A reading costs the same however few prompts it has, so it waits for room for all.
+
+        With no sample running, none may end soon, and the idle slots could cost a whole round.
+        """
+        size = self._reading_size(self._width(self._requests[0][0].prompt))
+        wanted = min(size, ceil_div(len(self._requests), self.engine.device_count))
+        is_short = opened > 0 and opened % size == 0 and free < wanted * self._layout.copies
+        return is_short and self.state.live[device].any()
 
     def _read_prompts(self, opened: list[list[_Opened]]) -> None:
         """Takes a batch from each device's list. The lists come longest first."""

@@ -105,7 +105,7 @@ class Passes:
             for width in np.unique(self._padded(kind, needs)).tolist():
                 sizes = self._sizes(shape := Pass(kind, width))
                 if self._may_take_all and not self._is_only_window(shape):
-                    sizes = sizes[-1:] if takes_all else sizes[:1]
+                    sizes = sizes[-1:] if takes_all else sizes[:-1] or sizes
                 yield from ((shape, size) for size in sizes)
 
     def _options(self, by_kind: Needs, live: int) -> Iterator[tuple[Choice, int]]:

@@ -7,8 +7,10 @@ start. Where only dlmjax's own source runs, that source and a call's description
 import contextlib
 import os
 import pickle
+import shutil
 import zlib
 from collections.abc import Sequence
+from functools import cache
 from importlib import import_module, metadata
 from pathlib import Path
 from typing import NamedTuple
@@ -21,9 +23,10 @@ from jax.stages import Compiled
 from dlmjax import own_source
 from dlmjax.files import digest, staged
 from dlmjax.models import hardware
-from dlmjax.runtime import devices
 
-_TRACED_LIBRARIES = ("jax", "jaxlib", "flax", "numpy")
+_LIBRARIES = ("jax", "flax", "numpy", "nvidia")
+# Every change to the source starts a shelf.
+_MOST_SHELVES = 8
 
 
 class Shelf(NamedTuple):
@@ -46,9 +49,14 @@ class Shelf(NamedTuple):
     def save(self, description: str, executable: Compiled) -> None:
         if self.folder is None:
             return
-        content = zlib.compress(pickle.dumps(serialize(executable)), level=1)
-        with contextlib.suppress(OSError), staged(self.folder / digest(description)) as draft:
-            draft.write_bytes(content)
+        with (
+            contextlib.suppress(OSError, jax.errors.JaxRuntimeError),
+            staged(self.folder / digest(description)) as draft,
+        ):
+            draft.write_bytes(zlib.compress(pickle.dumps(serialize(executable)), level=1))
+            shelves = sorted(self.folder.parent.iterdir(), key=os.path.getmtime)
+            for old in shelves[:-_MOST_SHELVES]:
+                shutil.rmtree(old, ignore_errors=True)
 
 
 def enable() -> None:
@@ -62,17 +70,27 @@ def enable() -> None:
 
 
 def open_shelf(on: Sequence[jax.Device], precision: str) -> Shelf:
-    """A CPU's programs depend on its instruction sets, which JAX's cache alone tells apart."""
     root, source = _folder(), own_source.fingerprint()
     is_local = root and "://" not in root and jax.config.values["jax_enable_compilation_cache"]
-    if not (root and is_local and source and devices.has_accelerator()):
+    if not (root and is_local and source and _can_shelve(on[0])):
         return Shelf(None, on)
     if hardware.has_hopper_kernels("bfloat16"):
         import_module("jax.experimental.pallas.mosaic_gpu")  # It tells XLA where its library is.
-    versions = [metadata.version(library) for library in _TRACED_LIBRARIES]
     flags = {name: value for name, value in os.environ.items() if name.startswith(("JAX_", "XLA_"))}
     kinds = [(each.id, each.device_kind, each.client.platform_version) for each in on]
-    return Shelf(Path(root, "by-source", digest([source, versions, flags, kinds, precision])), on)
+    name = digest([source, _versions(), flags, kinds, precision])
+    return Shelf(Path(root, "by-source", name), on)
+
+
+def _can_shelve(device: jax.Device) -> bool:
+    """A CPU's program that came from JAX's cache loses its code when it is saved again."""
+    return device.platform == "gpu"
+
+
+@cache
+def _versions() -> dict[str, str]:
+    names = {each.name or "" for each in metadata.distributions()}
+    return {name: metadata.version(name) for name in names if name.startswith(_LIBRARIES)}
 
 
 def _folder() -> str | None:

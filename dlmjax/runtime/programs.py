@@ -114,19 +114,17 @@ class Programs:
         """
         key = call.key()
         with _DEVICE_LOCK, _out_of_memory_as_error():
+            if is_first_run := key not in self._used:
+                # Tuning needs an idle GPU. So does a first run, in which cuDNN captures its stream.
+                self._timer.submit(jax.block_until_ready, call.arrays).result()
             if key not in self._compiled:
                 self._compile([call, *(kin() if devices.has_accelerator() else ())])
             executable, working_bytes = self._compiled[key]
-            self.peak_bytes = max(self.peak_bytes, working_bytes)
-            if key in self._used:
-                started = time.perf_counter()
-                return executable(*call.arrays), started
-            # On a first run cuDNN captures the GPU's stream, and a transfer would break in.
-            jax.block_until_ready(call.arrays)
-            started = time.perf_counter()
-            result = jax.block_until_ready(executable(*call.arrays))
             self._used.add(key)
-            return result, started
+            self.peak_bytes = max(self.peak_bytes, working_bytes)
+            started = time.perf_counter()
+            result = executable(*call.arrays)
+            return jax.block_until_ready(result) if is_first_run else result, started
 
     def fetch(self, arrays: Any) -> Any:
         with _out_of_memory_as_error():
