@@ -3,6 +3,8 @@
 import hashlib
 from pathlib import Path
 
+_COMPILED_PACKAGES = ("models", "decoding", "runtime")
+
 _vouched: tuple[str, dict[Path, int]] | None = None
 
 
@@ -20,5 +22,6 @@ def fingerprint() -> str | None:
 
 
 def _change_times() -> dict[Path, int]:
-    files = filter(Path.is_file, Path(__file__).parent.rglob("*.py"))
+    folders = (Path(__file__).parent / package for package in _COMPILED_PACKAGES)
+    files = (path for folder in folders for path in folder.rglob("*.py") if path.is_file())
     return {path: path.stat().st_mtime_ns for path in files}

@@ -100,11 +100,12 @@ def test_gated_tiles_cover_the_product_and_run_at_once(rows, wanted, processors)
         assert tiling.blocks <= min(tiling.size, processors)
 
 
+@pytest.mark.parametrize("inputs", [64, 8193, 18_944])
 @pytest.mark.parametrize("batch", [(), (1, 1), (1, 3), (3, 1)])
-def test_a_lone_row_is_multiplied_as_many_are(batch, monkeypatch):
+def test_a_lone_row_is_multiplied_as_many_are(batch, inputs, monkeypatch):
     monkeypatch.setattr(hardware, "has_fast_row_sums", lambda *_: True)
-    rows = jax.random.normal(jax.random.key(0), (*batch, 1, 64), jnp.bfloat16)
-    weight = jax.random.normal(jax.random.key(1), (48, 64), jnp.bfloat16)
+    rows = jax.random.normal(jax.random.key(0), (*batch, 1, inputs), jnp.bfloat16)
+    weight = jax.random.normal(jax.random.key(1), (48, inputs), jnp.bfloat16)
     product = partial(products.product, weight=weight, row_scales=None, dtype=jnp.float32)
     for _ in batch:
         product = jax.vmap(product)

@@ -22,7 +22,8 @@ def run(tmp_path, monkeypatch):
     monkeypatch.setattr(program_cache, "_can_shelve", lambda device: True)
     monkeypatch.setattr(own_source, "__file__", str(tmp_path / "own_source.py"))
     monkeypatch.setattr(own_source, "_vouched", None)
-    (tmp_path / "model.py").write_text("depth = 1")
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models" / "layer.py").write_text("depth = 1")
 
     def generate(config=TINY, sampler=GREEDY):
         lowered.clear()
@@ -48,6 +49,7 @@ def run(tmp_path, monkeypatch):
 
 
 def test_a_second_start_traces_nothing_unless_a_setting_differs(run, tmp_path):
+    run()
     own_source.vouch()
     diffusion = TINY_DIFFUSION, presets.stitching(length=4, block_length=4)
     (greedy, _), (filled, _) = run(), run(*diffusion)
@@ -63,7 +65,7 @@ def test_a_second_start_traces_nothing_unless_a_setting_differs(run, tmp_path):
 def test_programs_are_kept_only_for_dlmjaxs_own_unchanged_source(run, tmp_path):
     run()
     own_source.vouch()
-    os.utime(tmp_path / "model.py", (0, 0))
+    os.utime(tmp_path / "models" / "layer.py", (0, 0))
     run()
     assert not (tmp_path / "by-source").exists()
 
@@ -74,7 +76,7 @@ def test_a_shelf_belongs_to_one_source_precision_and_set_of_flags(run, tmp_path,
         return program_cache.open_shelf(random_model(TINY).programs.devices, precision).folder
 
     folders = [folder(), folder(), folder("highest")]
-    (tmp_path / "model.py").write_text("depth = 2")
+    (tmp_path / "models" / "layer.py").write_text("depth = 2")
     folders.append(folder())
     monkeypatch.setenv("JAX_THREEFRY_PARTITIONABLE", "false")
     assert folders[0] == folders[1] and len({*folders, folder()}) == 4

@@ -14,9 +14,8 @@ def has_hopper_kernels(dtype: jax.typing.DTypeLike) -> bool:
     return _nvidia_generation() == 9 and jnp.dtype(dtype) == jnp.bfloat16
 
 
-def has_fast_row_sums(inputs: int, dtype: jax.typing.DTypeLike) -> bool:
-    """XLA splits a longer sum over several kernels, which is slower than a matrix product."""
-    return _nvidia_generation() >= 8 and dtype == jnp.bfloat16 and inputs <= 8192
+def has_fast_row_sums(dtype: jax.typing.DTypeLike) -> bool:
+    return _nvidia_generation() >= 8 and dtype == jnp.bfloat16
 
 
 def processor_count() -> int:

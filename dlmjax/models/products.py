@@ -1,5 +1,6 @@
 """Rows times a weight matrix, each in the form that is fastest for its shape."""
 
+import math
 from functools import partial
 
 import jax
@@ -12,6 +13,9 @@ from dlmjax.models.arrays import pooled
 
 FP8 = jnp.float8_e4m3fn
 
+# XLA's own splitting of a longer sum is a third slower.
+_LONGEST_SUM = 8192
+
 
 def product(x: Array, weight: Array, row_scales: Array | None, dtype: DTypeLike) -> Array:
     """`row_scales` are those of an eight-bit weight."""
@@ -19,7 +23,7 @@ def product(x: Array, weight: Array, row_scales: Array | None, dtype: DTypeLike)
         narrow, scales = quantise(x)
         unscaled = _matrix_product(narrow, weight, x.dtype)
         return (unscaled * scales[..., None] * row_scales).astype(dtype)
-    if len(x) == 1 and hardware.has_fast_row_sums(x.shape[-1], x.dtype):
+    if len(x) == 1 and hardware.has_fast_row_sums(x.dtype):
         return pooled(partial(_few_rows_product, dtype=dtype))(x, weight)
     return _matrix_product(x, weight, dtype)
 
@@ -59,7 +63,11 @@ def _few_rows_product(rows: Array, weight: Array, *, dtype: DTypeLike) -> Array:
     """For one row, multiplying and summing fetches the weights faster than a matrix kernel does."""
     if len(rows) > 1:
         return _matrix_product(rows, weight, dtype)
-    return jnp.sum(rows[:, None].astype(jnp.float32) * weight, axis=-1).astype(dtype)
+    runs = math.gcd(rows.size, 1 << ((rows.size - 1) // _LONGEST_SUM).bit_length())
+    if runs == 1:
+        return jnp.sum(rows[:, None].astype(jnp.float32) * weight, axis=-1).astype(dtype)
+    terms = rows.reshape(runs, -1).astype(jnp.float32) * weight.reshape(len(weight), runs, -1)
+    return jax.lax.optimization_barrier(terms.sum(axis=-1)).sum(axis=-1)[None].astype(dtype)
 
 
 def _matrix_product(x: Array, weight: Array, dtype: DTypeLike) -> Array:

@@ -5,11 +5,12 @@ start. Where only dlmjax's own source runs, that source and a call's description
 """
 
 import contextlib
+import math
 import os
 import pickle
 import shutil
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib import import_module, metadata
 from pathlib import Path
@@ -27,6 +28,7 @@ from dlmjax.models import hardware
 _LIBRARIES = ("jax", "flax", "numpy", "nvidia")
 # Every change to the source starts a shelf.
 _MOST_SHELVES = 8
+_LEAST_SECONDS = "jax_persistent_cache_min_compile_time_secs"
 
 
 class Shelf(NamedTuple):
@@ -46,6 +48,16 @@ class Shelf(NamedTuple):
         except (OSError, zlib.error, jax.errors.JaxRuntimeError):
             return None
 
+    @contextlib.contextmanager
+    def in_place_of_jax(self) -> Iterator[None]:
+        """Saving a program holds up all other threads, so JAX is kept from doing it too."""
+        before = jax.config.values[_LEAST_SECONDS]
+        jax.config.update(_LEAST_SECONDS, math.inf if self.folder else before)
+        try:
+            yield
+        finally:
+            jax.config.update(_LEAST_SECONDS, before)
+
     def save(self, description: str, executable: Compiled) -> None:
         if self.folder is None:
             return
@@ -64,7 +76,7 @@ def enable() -> None:
         return
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     compilation_cache.set_cache_dir(str(home / "dlmjax" / "compiled"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
+    jax.config.update(_LEAST_SECONDS, 0.02)
     # JAX decides at its first compilation whether it has a cache; make it look again.
     compilation_cache.reset_cache()
 

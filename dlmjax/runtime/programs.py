@@ -145,18 +145,26 @@ class Programs:
         started = time.perf_counter()
         missing = {call.key(): call for call in calls if call.key() not in self._compiled}
         shelf = program_cache.open_shelf(self.devices, self._precision)
-        described = {key: call.description() for key, call in missing.items()}
-        with ThreadPoolExecutor(core_count()) as pool, _without_collection():
-            kept: Any = dict(zip(described, pool.map(shelf.load, described.values()), strict=True))
+
+        def compile_and_save(lowered: jax.stages.Lowered, call: Call) -> jax.stages.Compiled:
+            executable = _compile(lowered, call.program)
+            shelf.save(call.description(), executable)
+            return executable
+
+        with (
+            shelf.in_place_of_jax(),
+            ThreadPoolExecutor(core_count()) as pool,
+            _without_collection(),
+        ):
+            kept = list(pool.map(shelf.load, map(Call.description, missing.values())))
             compiling = {
-                key: pool.submit(_compile, self._lower(call), call.program)
-                for key, call in missing.items()
-                if kept[key] is None
+                key: pool.submit(compile_and_save, self._lower(call), call)
+                for (key, call), executable in zip(missing.items(), kept, strict=True)
+                if executable is None
             }
-            fresh = {key: each.result() for key, each in compiling.items()}
-            list(pool.map(shelf.save, map(described.get, fresh), fresh.values()))
-        for key, executable in (kept | fresh).items():
-            self._compiled[key] = _Compiled(executable, _working_bytes(executable))
+            for key, executable in zip(missing, kept, strict=True):
+                executable = executable or compiling[key].result()
+                self._compiled[key] = _Compiled(executable, _working_bytes(executable))
         self.compile_seconds += time.perf_counter() - started
 
     def _lower(self, call: Call) -> jax.stages.Lowered:
