@@ -92,8 +92,9 @@ class Model:
             require_count("block_length", block_length)
             config = replace(config, attention_block=block_length)
         padded, lengths = planning.padded_batch([[ids]], 1, planning.rung(len(ids)))
-        logits, _ = model.programs.run(_LOGITS(model.weights, padded[0], lengths[0], config=config))
-        logits = np.asarray(logits)[0, : len(ids)]
+        call = _LOGITS(model.weights, padded[0], lengths[0], config=config)
+        logits, _ = model.programs.start(call)
+        logits = model.programs.fetch(logits)[0, : len(ids)]
         require(np.isfinite(logits).all(), f"{self.name} gave non-finite logits in {self.dtype}")
         return logits
 

@@ -95,11 +95,6 @@ class Programs:
         """How many have run. A program's first run is slow, even if it was compiled earlier."""
         return len(self._used)
 
-    def run(self, call: Call, kin: Kin = tuple) -> tuple[Any, float]:
-        """The result, and the seconds that the devices took."""
-        result, seconds = self.start_timed(call, kin)
-        return result, seconds.result()
-
     def start_timed(self, call: Call, kin: Kin = tuple) -> tuple[Any, Future[float]]:
         """The seconds leave out the wait for earlier timed calls. The caller need not watch."""
         result, started = self.start(call, kin)
