@@ -5,14 +5,13 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from dlmjax.decoding import autoregressive, chunks
-from dlmjax.decoding.autoregressive import Group, Sample
+from dlmjax.decoding.autoregressive import FEW_SLOTS, Group, Sample
 from dlmjax.decoding.parcels import pack
 from dlmjax.decoding.samplers import Autoregressive
 from dlmjax.models.arrays import ceil_div
@@ -31,7 +30,6 @@ _TAKE = Program(chunks.take)
 
 # Fewer slots mean another compilation, which only a long tail repays.
 _PASSES_BEFORE_SHRINKING = 64
-_fewer_slots = partial(planning.rung, per_doubling=4, finest=8)
 _WIDE_SLOTS = 64
 
 
@@ -155,7 +153,7 @@ class AutoregressiveSlots(Slots):
 
     def _shrink(self) -> None:
         is_busy = self._busy_groups()
-        count = _fewer_slots(max(1, int(is_busy.sum(axis=1).max())))
+        count = self._fewer_groups(max(1, int(is_busy.sum(axis=1).max())))
         if count >= is_busy.shape[1] or not is_busy.any():
             return
         rows = np.argsort(~is_busy, axis=1, kind="stable")[:, :count].astype(np.int32)
@@ -167,6 +165,11 @@ class AutoregressiveSlots(Slots):
         for number in range(len(fields)):
             fields[number], _ = self.engine.programs.start(_TAKE(fields[number], sent))
         self._groups = jax.tree.unflatten(structure, fields)
+
+    def _fewer_groups(self, busy: int) -> int:
+        """Steps of about an eighth of the first number, then halvings for a last few samples."""
+        step = min(planning.rung(self._layout.groups, 1, 1) // 8, planning.rung(busy, 1, 1))
+        return planning.rung(busy, 4, finest=max(FEW_SLOTS, step))
 
     def _width(self, prompt: np.ndarray) -> int:
         return planning.reading_width(len(prompt), self._layout.longest_prompt, self._saturating)
@@ -198,7 +201,7 @@ class AutoregressiveSlots(Slots):
         device_count, groups = self._waiting.shape
         if groups == self._layout.groups:
             return
-        for count in set(map(_fewer_slots, range(1, groups))):
+        for count in sorted(set(map(self._fewer_groups, range(1, groups)))):
             rows = np.zeros((device_count, count), int)
             state = jax.tree.map(lambda field, rows=rows: take_rows(field, rows), self.state)
             yield self._chunk(

@@ -140,12 +140,6 @@ class Programs:
         started = time.perf_counter()
         missing = {call.key(): call for call in calls if call.key() not in self._compiled}
         shelf = program_cache.open_shelf(self.devices, self._precision)
-
-        def compile_and_save(lowered: jax.stages.Lowered, call: Call) -> jax.stages.Compiled:
-            executable = _compile(lowered, call.program)
-            shelf.save(call.description(), executable)
-            return executable
-
         with (
             shelf.in_place_of_jax(),
             ThreadPoolExecutor(core_count()) as pool,
@@ -153,12 +147,15 @@ class Programs:
         ):
             kept = list(pool.map(shelf.load, map(Call.description, missing.values())))
             compiling = {
-                key: pool.submit(compile_and_save, self._lower(call), call)
+                key: pool.submit(_compile, self._lower(call), call.program)
                 for (key, call), executable in zip(missing.items(), kept, strict=True)
                 if executable is None
             }
-            for key, executable in zip(missing, kept, strict=True):
-                executable = executable or compiling[key].result()
+            for (key, call), executable in zip(missing.items(), kept, strict=True):
+                if executable is None:
+                    executable = compiling[key].result()
+                    # Saving would hold up tracing, but not the compilations that are left.
+                    shelf.save(call.description(), executable)
                 self._compiled[key] = _Compiled(executable, _working_bytes(executable))
         self.compile_seconds += time.perf_counter() - started
 
