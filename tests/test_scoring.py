@@ -8,6 +8,7 @@ import pytest
 
 from dlmjax import Autoregressive, DlmjaxError
 from dlmjax.checkpoints.tokenizer import read_tokenizer
+from dlmjax.runtime.ledger import Cost
 from dlmjax.runtime.scoring import mark_steps
 from dlmjax.training import alphabet
 from tests.support import TINY, random_model, reference
@@ -52,6 +53,17 @@ def test_a_trace_that_is_too_long_is_marked_and_harms_no_other(reward_model):
     assert scores == [None, reward_model.score("q", longest)]
     with pytest.raises(DlmjaxError, match="context of 64"):
         reward_model.score("q", too_long)
+
+
+def test_traces_share_their_batchs_padding_by_length(reward_model):
+    traces = [("q", ["x" * length]) for length in (8, 63, 28)]
+    short, too_long, long = (each.cost for each in reward_model.score_with_costs(traces))
+    assert too_long == Cost()
+    assert (short.positions, long.positions) == (10, 30)
+    assert short.computed_positions + long.computed_positions >= 2 * long.positions
+    assert long.computed_positions == pytest.approx(3 * short.computed_positions)
+    assert long.seconds == pytest.approx(3 * short.seconds)
+    assert short.seconds > 0
 
 
 def test_each_kind_of_model_refuses_the_others_job(reward_model, small_qwen):

@@ -63,7 +63,7 @@ def floor_seconds(
 
 def _phases(call: Call, results: Sequence[Sequence[Generation]]) -> list[Phase]:
     if call.sampler is None:
-        costs = (ledger.scoring_cost(call.config, length, 0) for length in call.prompt_lengths)
+        costs = (ledger.scoring_cost(call.config, length) for length in call.prompt_lengths)
         return [Phase(sum(cost.flops for cost in costs), 1)]
     rows = [(p, each) for p, row in zip(call.prompt_lengths, results, strict=True) for each in row]
     total, longest = sum(each.cost.flops for _, each in rows), max(g.cost.passes for _, g in rows)

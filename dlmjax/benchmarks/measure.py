@@ -77,7 +77,7 @@ def _measure(
     warm, floors = (np.array(each[1:]) / workload.units for each in (seconds, floors))
     generations = [each for rows in results.values() for row in rows for each in row]
     scored = (
-        Cost(flops=scoring_cost(call.config, length, 0).flops)
+        Cost(flops=scoring_cost(call.config, length).flops)
         for call in workload.calls
         for length in (() if call.sampler else call.prompt_lengths)
     )

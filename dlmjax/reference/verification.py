@@ -77,8 +77,8 @@ def verify(name: str, reference: Reference, text: str, length: int, dtype: str) 
 def _original(checkpoint: Checkpoint) -> str:
     if checkpoint.receipt is None:
         return checkpoint.name
-    name, revision = checkpoint.receipt["source"], checkpoint.receipt["revision"]
-    return f"{name.partition('@')[0]}@{revision}" if revision and not Path(name).is_dir() else name
+    name, revision = checkpoint.receipt["source"], checkpoint.revision
+    return f"{checkpoint.origin}@{revision}" if revision and not Path(name).is_dir() else name
 
 
 def _request(checkpoint: Checkpoint, reference: Reference) -> Json:

@@ -68,10 +68,10 @@ def autoregressive_cost(config: ModelConfig, prompt: int, tokens: int, bears_pro
     )
 
 
-def scoring_cost(config: ModelConfig, length: int, seconds: float) -> Cost:
+def scoring_cost(config: ModelConfig, length: int) -> Cost:
     """One causal pass. The papers' code counts it as no step."""
     work = flops(config, positions=length, attended=_triangle(length), predicted=0)
-    return Cost(passes=min(length, 1), positions=length, flops=work, seconds=seconds)
+    return Cost(passes=1, positions=length, flops=work)
 
 
 def diffusion_cost(

@@ -26,13 +26,15 @@ from dlmjax.runtime.autoregressive_slots import AutoregressiveSlots
 from dlmjax.runtime.diffusion_slots import DiffusionSlots
 from dlmjax.runtime.endings import Endings
 from dlmjax.runtime.engine import Engine
+from dlmjax.runtime.ledger import Cost
 from dlmjax.runtime.programs import Program, Programs, replicate
-from dlmjax.runtime.scoring import MarkedTrace
+from dlmjax.runtime.scoring import MarkedTrace, Scored
 from dlmjax.runtime.slots import Finished, Generation, Job, Slots
 from dlmjax.settings import MAX_SAMPLES
 
 _PARTS_READ_AHEAD = 4
 
+Trace = tuple[str, Sequence[str]] | MarkedTrace
 Prompt = str | Sequence[int] | np.ndarray
 
 
@@ -163,10 +165,11 @@ class Model:
             raise DlmjaxError(f"the trace exceeds {self.name}'s context of {self.config.context}")
         return rewards
 
-    def score_all(
-        self, traces: Sequence[tuple[str, Sequence[str]] | MarkedTrace]
-    ) -> list[list[float] | None]:
+    def score_all(self, traces: Sequence[Trace]) -> list[list[float] | None]:
         """Scores pairs of a question and its steps. One too long for the context gets None."""
+        return [each.scores for each in self.score_with_costs(traces)]
+
+    def score_with_costs(self, traces: Sequence[Trace]) -> list[Scored]:
         require(self.config.scores_steps, f"{self.name} is not a reward model")
         fitting = {}
         for index, trace in enumerate(traces):
@@ -177,9 +180,9 @@ class Model:
                 is_marked = all(0 <= marker < len(ids) for marker in trace.markers)
                 require(is_marked, "a marker's position is outside its trace")
                 fitting[index] = trace._replace(ids=ids)
-        rewards = scoring.step_rewards(self._engine(self.config), list(fitting.values()))
-        by_index = dict(zip(fitting, rewards, strict=True))
-        return [by_index.get(index) for index in range(len(traces))]
+        scored = scoring.step_rewards(self._engine(self.config), list(fitting.values()))
+        by_index = dict(zip(fitting, scored, strict=True))
+        return [by_index.get(index, Scored(None, Cost())) for index in range(len(traces))]
 
     @functools.cached_property
     def _first_copy(self) -> "Model":

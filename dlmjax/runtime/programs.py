@@ -82,7 +82,7 @@ class Programs:
     def __init__(self, dtype: str, on: Sequence[jax.Device]) -> None:
         program_cache.enable()
         self.devices = tuple(on)
-        self.compile_seconds = self.run_seconds = self._idle_since = 0.0
+        self.compile_seconds = self._idle_since = 0.0
         self.peak_bytes = 0
         """The most that a call has needed beside the shared arrays, by the compiler's account."""
         # A GPU would otherwise round float32 operands to 10 bits.
@@ -133,7 +133,6 @@ class Programs:
         with _out_of_memory_as_error():
             output.block_until_ready()
         began, self._idle_since = max(started, self._idle_since), time.perf_counter()
-        self.run_seconds += self._idle_since - began
         return self._idle_since - began
 
     def _compile(self, calls: Sequence[Call]) -> None:

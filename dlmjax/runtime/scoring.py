@@ -1,8 +1,10 @@
 """Step rewards from a reward model: one causal pass a trace, in batches."""
 
+import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +17,7 @@ from dlmjax.errors import DlmjaxError, require
 from dlmjax.models.arrays import ceil_div
 from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import Weights, assemble
-from dlmjax.runtime import devices, memory, planning
+from dlmjax.runtime import devices, ledger, memory, planning
 from dlmjax.runtime.engine import Engine
 from dlmjax.runtime.programs import Call, Program
 
@@ -27,6 +29,12 @@ class MarkedTrace(NamedTuple):
     ids: Sequence[int] | np.ndarray
     markers: Sequence[int] | np.ndarray
     """Where each step's reward is read."""
+
+
+class Scored(NamedTuple):
+    scores: list[float] | None
+    """None for a trace too long for the reward model."""
+    cost: ledger.Cost
 
 
 def mark(
@@ -64,7 +72,7 @@ def mark_steps(tokenizer: Tokenizer, question: str, steps: Sequence[str]) -> Mar
     return MarkedTrace([*ids, marker], markers[: len(steps)])
 
 
-def step_rewards(engine: Engine, traces: Sequence[MarkedTrace]) -> list[list[float]]:
+def step_rewards(engine: Engine, traces: Sequence[MarkedTrace]) -> list[Scored]:
     """Longest first, each batch as wide as its first trace."""
     count = engine.device_count
     waiting = deque(sorted(range(len(traces)), key=lambda index: -len(traces[index].ids)))
@@ -77,7 +85,7 @@ def step_rewards(engine: Engine, traces: Sequence[MarkedTrace]) -> list[list[flo
         lengths = range(length, 0, -16) if waiting else ()
         return map(call, {_batch_shape(engine, each, len(traces)) for each in lengths})
 
-    rewards: list[list[float]] = [[] for _ in traces]
+    scored: dict[int, Scored] = {}
     in_flight: deque[tuple[list[int], Array, Future[float]]] = deque()
     while waiting or in_flight:
         # One batch stays queued behind the running one, so that the devices need not wait.
@@ -88,11 +96,16 @@ def step_rewards(engine: Engine, traces: Sequence[MarkedTrace]) -> list[list[flo
             started = engine.programs.start_timed(call(shape, batch), partial(narrower, length))
             in_flight.append((batch, *started))
         batch, logits, timing = in_flight.popleft()
-        timing.result()
+        seconds = count * timing.result()
+        needed = sum(len(traces[index].ids) for index in batch)
+        computed = math.prod(logits.shape[:-1])
         rows = np.concatenate(np.asarray(logits).swapaxes(0, 1))
         for index, row in zip(batch, rows, strict=False):
-            rewards[index] = _probabilities(row[np.asarray(traces[index].markers, int)], engine)
-    return rewards
+            ids, markers = traces[index]
+            share, cost = len(ids) / needed, ledger.scoring_cost(engine.config, len(ids))
+            cost = replace(cost, computed_positions=share * computed, seconds=share * seconds)
+            scored[index] = Scored(_probabilities(row[np.asarray(markers, int)], engine), cost)
+    return [scored[index] for index in range(len(traces))]
 
 
 def _batch_shape(engine: Engine, length: int, traces: int) -> tuple[int, int]:

@@ -19,8 +19,8 @@ from dlmjax.protocols.stitching.selection import (
     within_limits,
     write_evidence,
 )
-from dlmjax.runtime import devices, ledger
-from dlmjax.runtime.scoring import mark
+from dlmjax.runtime import devices
+from dlmjax.runtime.scoring import Scored
 from dlmjax.settings import STITCH_MODELS, Stitch
 from dlmjax.tasks.final_answers import first_box_end
 from dlmjax.tasks.questions import QUESTION_TASKS, Question
@@ -78,12 +78,6 @@ class Role:
         self.is_small = bool(known)
 
 
-class Scored(NamedTuple):
-    scores: list[float] | None
-    """None for a trace too long for the reward model."""
-    cost: ledger.Cost
-
-
 class RewardModel(Role):
     def __init__(self, settings: Stitch) -> None:
         super().__init__(str(settings.prm), settings)
@@ -92,20 +86,9 @@ class RewardModel(Role):
     def score(self, traces: Sequence[tuple[Question, Sequence[str]]]) -> list[Scored]:
         if not traces:
             return []
-        tokenizer, model = self.prompter.tokenizer, self.model()
-        marked = [
-            mark(self.config, tokenizer, self.prompter.score(asked), steps)
-            for asked, steps in traces
-        ]
-        started = model.programs.run_seconds
-        rewards = model.score_all(marked)
-        seconds = (model.programs.run_seconds - started) * len(model.programs.devices)
-        lengths = [0 if r is None else len(m.ids) for m, r in zip(marked, rewards, strict=True)]
-        each_position = seconds / max(1, sum(lengths))
-        return [
-            Scored(scores, ledger.scoring_cost(self.config, length, length * each_position))
-            for scores, length in zip(rewards, lengths, strict=True)
-        ]
+        return self.model().score_with_costs(
+            [(self.prompter.score(asked), steps) for asked, steps in traces]
+        )
 
 
 @dataclass(frozen=True)
