@@ -82,10 +82,22 @@ def test_a_shelf_belongs_to_one_source_precision_and_set_of_flags(run, tmp_path,
     assert folders[0] == folders[1] and len({*folders, folder()}) == 4
 
 
-def test_only_the_newest_shelves_are_kept(run, tmp_path):
+def test_only_the_shelves_used_last_are_kept(run, tmp_path):
     for age in range(10):
         (shelf := tmp_path / "by-source" / f"old-{age}").mkdir(parents=True)
         os.utime(shelf, (100 - age, 100 - age))
     own_source.vouch()
     assert [was_traced for _, was_traced in (run(), run())] == [True, False]
     assert sorted(path.name[-1] for path in tmp_path.glob("*/old-*")) == list("0123456")
+
+    [own] = tmp_path.glob("by-source/[!o]*")
+    os.utime(own, (0, 0))
+    run()
+    assert max(own.parent.iterdir(), key=os.path.getmtime) == own
+
+
+def test_what_an_interrupted_pip_left_behind_does_no_harm(tmp_path, monkeypatch):
+    (left := tmp_path / "~vidia_gone-1.dist-info").mkdir()
+    (left / "METADATA").write_text("Name: nvidia-gone\nVersion: 1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert f"jax {jax.__version__}" in program_cache._versions.__wrapped__()

@@ -90,8 +90,10 @@ def open_shelf(on: Sequence[jax.Device], precision: str) -> Shelf:
         import_module("jax.experimental.pallas.mosaic_gpu")  # It tells XLA where its library is.
     flags = {name: value for name, value in os.environ.items() if name.startswith(("JAX_", "XLA_"))}
     kinds = [(each.id, each.device_kind, each.client.platform_version) for each in on]
-    name = digest([source, _versions(), flags, kinds, precision])
-    return Shelf(Path(root, "by-source", name), on)
+    folder = Path(root, "by-source", digest([source, _versions(), flags, kinds, precision]))
+    with contextlib.suppress(OSError):
+        os.utime(folder)  # So that a shelf in use is not the next to be pruned.
+    return Shelf(folder, on)
 
 
 def _can_shelve(device: jax.Device) -> bool:
@@ -100,9 +102,9 @@ def _can_shelve(device: jax.Device) -> bool:
 
 
 @cache
-def _versions() -> dict[str, str]:
-    names = {each.name or "" for each in metadata.distributions()}
-    return {name: metadata.version(name) for name in names if name.startswith(_LIBRARIES)}
+def _versions() -> list[str]:
+    used = (each for each in metadata.distributions() if (each.name or "").startswith(_LIBRARIES))
+    return sorted({f"{each.name} {each.version}" for each in used})
 
 
 def _folder() -> str | None:
