@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from dlmjax.runtime.diffusion_passes import Choice, Passes
 from dlmjax.runtime.endings import Endings
 from dlmjax.runtime.engine import Engine
 from dlmjax.runtime.programs import Call, Program
-from dlmjax.runtime.slots import Job, Slot, Slots, in_parts, padded_rows, roomiest
+from dlmjax.runtime.slots import Finished, Job, Slot, Slots, in_parts, padded_rows, roomiest
 
 _CHUNK = Program(diffusion.run_chunk, shared=2, updates=True, is_wide=True)
 
@@ -58,6 +58,11 @@ class DiffusionSlots(Slots):
             pack((self.state, np.zeros(len(self.jobs), np.int32)))
         )
         self._in_flight: deque[_Flight] = deque()
+
+    def run(self) -> Iterator[list[Finished]]:
+        yield from super().run()
+        # A chunk that was queued in vain would run into the next call's time and memory.
+        wait([flight.seconds for flight in self._in_flight])
 
     def refill(self) -> None:
         while self._waiting and (room := roomiest(~self.state.live, len(self._waiting[0]))):

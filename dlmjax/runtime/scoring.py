@@ -73,9 +73,9 @@ def mark_steps(tokenizer: Tokenizer, question: str, steps: Sequence[str]) -> Mar
 
 
 def step_rewards(engine: Engine, traces: Sequence[MarkedTrace]) -> list[Scored]:
-    """Longest first, each batch as wide as its first trace."""
     count = engine.device_count
-    waiting = deque(sorted(range(len(traces)), key=lambda index: -len(traces[index].ids)))
+    # All are sized now, since a running batch would make the free memory depend on timing.
+    waiting = deque(_batches(engine, [len(trace.ids) for trace in traces]))
 
     def call(shape: tuple[int, int], batch: Sequence[int] = ()) -> Call:
         dealt = [[traces[index].ids for index in batch[device::count]] for device in range(count)]
@@ -90,11 +90,9 @@ def step_rewards(engine: Engine, traces: Sequence[MarkedTrace]) -> list[Scored]:
     while waiting or in_flight:
         # One batch stays queued behind the running one, so that the devices need not wait.
         while waiting and len(in_flight) < 2:
-            length = len(traces[waiting[0]].ids)
-            size, _ = shape = _batch_shape(engine, length, len(traces))
-            batch = [waiting.popleft() for _ in range(min(count * size, len(waiting)))]
-            started = engine.programs.start_timed(call(shape, batch), partial(narrower, length))
-            in_flight.append((batch, *started))
+            shape, batch = waiting.popleft()
+            kin = partial(narrower, len(traces[batch[0]].ids))
+            in_flight.append((batch, *engine.programs.start_timed(call(shape, batch), kin)))
         batch, logits, timing = in_flight.popleft()
         seconds = count * timing.result()
         needed = sum(len(traces[index].ids) for index in batch)
@@ -106,6 +104,14 @@ def step_rewards(engine: Engine, traces: Sequence[MarkedTrace]) -> list[Scored]:
             cost = replace(cost, computed_positions=share * computed, seconds=share * seconds)
             scored[index] = Scored(_probabilities(row[np.asarray(markers, int)], engine), cost)
     return [scored[index] for index in range(len(traces))]
+
+
+def _batches(engine: Engine, lengths: Sequence[int]) -> Iterator[tuple[tuple[int, int], list[int]]]:
+    """Each shape with its traces' indices: longest first, and as wide as its first trace."""
+    left = deque(sorted(range(len(lengths)), key=lambda index: -lengths[index]))
+    while left:
+        size, _ = shape = _batch_shape(engine, lengths[left[0]], len(lengths))
+        yield shape, [left.popleft() for _ in range(min(engine.device_count * size, len(left)))]
 
 
 def _batch_shape(engine: Engine, length: int, traces: int) -> tuple[int, int]:
