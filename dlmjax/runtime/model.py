@@ -34,7 +34,7 @@ from dlmjax.settings import MAX_SAMPLES
 
 _PARTS_READ_AHEAD = 4
 
-Trace = tuple[str, Sequence[str]] | MarkedTrace
+Scorable = tuple[str, Sequence[str]] | MarkedTrace
 Prompt = str | Sequence[int] | np.ndarray
 
 
@@ -165,11 +165,11 @@ class Model:
             raise DlmjaxError(f"the trace exceeds {self.name}'s context of {self.config.context}")
         return rewards
 
-    def score_all(self, traces: Sequence[Trace]) -> list[list[float] | None]:
+    def score_all(self, traces: Sequence[Scorable]) -> list[list[float] | None]:
         """Scores pairs of a question and its steps. One too long for the context gets None."""
         return [each.scores for each in self.score_with_costs(traces)]
 
-    def score_with_costs(self, traces: Sequence[Trace]) -> list[Scored]:
+    def score_with_costs(self, traces: Sequence[Scorable]) -> list[Scored]:
         require(self.config.scores_steps, f"{self.name} is not a reward model")
         fitting = {}
         for index, trace in enumerate(traces):

@@ -97,7 +97,7 @@ def step_rewards(engine: Engine, traces: Sequence[MarkedTrace]) -> list[Scored]:
         seconds = count * timing.result()
         needed = sum(len(traces[index].ids) for index in batch)
         computed = math.prod(logits.shape[:-1])
-        rows = np.concatenate(np.asarray(logits).swapaxes(0, 1))
+        rows = np.concatenate(engine.programs.fetch(logits).swapaxes(0, 1))
         for index, row in zip(batch, rows, strict=False):
             ids, markers = traces[index]
             share, cost = len(ids) / needed, ledger.scoring_cost(engine.config, len(ids))
