@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file
 
 import dlmjax
-from dlmjax.models import attention, gated_tiling, hardware, products
+from dlmjax.models import gated_tiling, hardware, products, token_attention
 from dlmjax.models import grouped_product as grouped
 from dlmjax.models.weights import assemble
 from dlmjax.runtime import programs
@@ -112,22 +112,60 @@ def test_a_lone_row_is_multiplied_as_many_are(batch, inputs, monkeypatch):
     assert error(product(rows), np.asarray(rows, float) @ np.asarray(weight, float).T) < 1e-5
 
 
-@pytest.mark.parametrize("kv_heads", [1, 2, 6])
-def test_a_crowd_of_samples_attends_as_a_lone_one_does(kv_heads):
-    keys = iter(jax.random.split(jax.random.key(0), 5))
+def token_operands(samples, own, prompt, heads):
+    """Three groups, whose caches are nearly empty, part full and full."""
+    rng, (kv_heads, sharing, width) = np.random.default_rng(0), heads
 
     def normal(*shape):
-        return jax.random.normal(next(keys), (3, *shape, 128), jnp.bfloat16)
+        return rng.standard_normal((3, *shape, width), np.float32).astype(jnp.bfloat16)
 
-    queries, positions = normal(1, 6), jnp.array([0, 17, 63])
-    fresh = attention.KeysValues(normal(1, kv_heads), normal(1, kv_heads))
-    own = attention.KeysValues(normal(kv_heads, 64), normal(kv_heads, 64))
-    plain = partial(attention.over_prompt_and_own, prompt=None, prompt_length=0)
-    (found, _), (expected, _) = (
-        jax.jit(jax.vmap(attend))(queries, fresh, own=own, position=positions)
-        for attend in (attention.over_own, plain)
+    def seen(*rows, positions):
+        visible = np.linspace(1, positions, 3 * np.prod(rows, dtype=int), dtype=np.int32)
+        kept = (normal(*rows, kv_heads, positions) for _ in range(2))
+        return token_attention.Seen(*kept, visible.reshape(3, *rows))
+
+    shared = [seen(positions=prompt)] if prompt else []
+    return 2 * normal(samples, kv_heads, sharing), seen(samples, positions=own), *shared
+
+
+def over_groups(mix, operands):
+    return jax.jit(jax.vmap(jax.vmap(mix, (0, 0, None)[: len(operands)])))
+
+
+def require_like_plain_mix(mix, operands):
+    found, expected = (
+        np.asarray(over_groups(each, operands)(*operands), float)
+        for each in (mix, token_attention.plain_mix)
     )
-    assert error(found, expected) < 0.01
+    misses, sizes = (np.linalg.norm(each, axis=-1) for each in (found - expected, expected))
+    assert np.all(misses < 0.02 * sizes)
+
+
+@pytest.mark.parametrize("heads", [(1, 6, 128), (2, 3, 128), (6, 1, 64)])
+def test_a_crowd_of_samples_attends_as_a_lone_one_does(heads):
+    require_like_plain_mix(token_attention.cudnn_mix, token_operands(1, 64, None, heads))
+
+
+@needs_gpu
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (35, 64, 1024, (4, 7, 128)),
+        (5, 8, 208, (3, 3, 64)),
+        (11, 200, 48, (2, 10, 128)),
+        (1, 1088, None, (8, 1, 128)),
+        (40, 720, None, (4, 7, 64)),
+    ],
+)
+def test_the_token_kernel_gives_every_head_what_plain_attention_does(shape):
+    require_like_plain_mix(token_attention.hopper_mix, token_operands(*shape))
+
+
+def test_the_token_kernel_lowers_with_this_jax(monkeypatch):
+    monkeypatch.setattr(hardware, "processor_count", lambda: 132)
+    operands = token_operands(5, 8, 208, (3, 3, 64))
+    traced = over_groups(token_attention.hopper_mix, operands).trace(*operands)
+    assert traced.lower(lowering_platforms=("cuda",)).as_text().count("@mosaic_gpu") == 2
 
 
 @needs_gpu
@@ -167,16 +205,19 @@ def test_fused_attention_in_bfloat16_is_as_close_to_float32_as_plain_attention(f
 
 
 @needs_gpu
-@pytest.mark.parametrize("count", [1, 4, 12])
-def test_bfloat16_decoding_picks_tokens_that_float32_ranks_at_the_top(count):
+@pytest.mark.parametrize(("count", "samples"), [(1, 1), (4, 1), (12, 1), (3, 9)])
+def test_bfloat16_decoding_picks_tokens_that_float32_ranks_at_the_top(count, samples):
+    length = 64 if samples == 1 else 21  # Short samples share their prompt's cache.
     exact = random_model(replace(TINY, head_width=128, vocab_size=512))
     weights = {name: weight.astype(jnp.bfloat16) for name, weight in exact.weights.items()}
     prompts = mixed_prompts(([5, 17, 30, 31] * 3)[:count], 512)
-    results = dlmjax.Model("narrow", exact.config, weights).generate(prompts)
-    for prompt, [generation] in zip(prompts, results, strict=True):
-        logits = exact.logits(np.pad(prompt + generation.ids, (0, 40 - len(prompt))))
-        predicted = logits[len(prompt) - 1 :][:64]
-        assert np.all(predicted.max(axis=1) - predicted[range(64), generation.ids] < 0.3)
+    model = dlmjax.Model("narrow", exact.config, weights)
+    results = model.generate(prompts, dlmjax.Autoregressive(length=length), samples=samples)
+    for prompt, generations in zip(prompts, results, strict=True):
+        for ids in (each.ids for each in generations):
+            logits = exact.logits(np.pad(prompt + ids, (0, 40 - len(prompt))))
+            predicted = logits[len(prompt) - 1 :][:length]
+            assert np.all(predicted.max(axis=1) - predicted[range(length), ids] < 0.3)
 
 
 def test_fp8_stays_close_to_float32_in_fewer_bytes(small_qwen):

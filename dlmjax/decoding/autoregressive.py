@@ -17,7 +17,7 @@ from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import Weights, assemble
 
 FEW_SLOTS = 8
-"""With no more, cuDNN's attention would leave most of a GPU idle."""
+"""With no more, an attention kernel would leave most of a GPU idle."""
 
 
 class Group(NamedTuple):

@@ -21,10 +21,12 @@ def pooled(function: Callable[..., Array]) -> Callable[..., Array]:
     """Under `vmap`, a function that treats each row alike gets all sequences' rows as one list."""
     wrapped = jax.custom_batching.custom_vmap(function)
 
+    def pool(array: Array, is_mapped: bool) -> Array:
+        return jax.lax.collapse(array, 0, 2) if is_mapped else array
+
     @wrapped.def_vmap
     def _(size: int, are_mapped: list[Any], *arrays: Any) -> tuple[Array, bool]:
-        pairs = zip(arrays, are_mapped, strict=True)
-        rows = wrapped(*(jax.lax.collapse(x, 0, 2) if is_mapped else x for x, is_mapped in pairs))
+        rows = wrapped(*jax.tree.map(pool, list(arrays), are_mapped))
         return rows.reshape(size, -1, *rows.shape[1:]), True
 
     return wrapped

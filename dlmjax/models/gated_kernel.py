@@ -15,7 +15,9 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxtyping import Array
 
-from dlmjax.models.gated_tiling import BREADTH, LINE_BYTES, Tiling
+from dlmjax.models.gated_tiling import BREADTH, Tiling
+from dlmjax.models.hardware import LINE_BYTES
+from dlmjax.models.kernel_memory import shared_tiles
 
 # This many tiles' rows stay in the L2 cache while the weights pass by.
 _BAND = 8
@@ -51,9 +53,9 @@ def hopper_gated_product(rows: Array, weight: Array, *scales: Array, tiling: Til
         kernel,
         out_type=jax.ShapeDtypeStruct((len(rows), len(weight) // 2), jnp.bfloat16),
         scratch_types=[
-            _shared((stages, height, depth), rows.dtype),
-            _shared((stages, 2 * BREADTH, depth), rows.dtype),
-            _shared((2, height, BREADTH), jnp.bfloat16),
+            shared_tiles((stages, height, depth), rows.dtype),
+            shared_tiles((stages, 2 * BREADTH, depth), rows.dtype),
+            shared_tiles((2, height, BREADTH), jnp.bfloat16),
             plgpu.Barrier(num_arrivals=3, num_barriers=2 * stages),
             plgpu.Barrier(num_barriers=stages),
         ],
@@ -154,11 +156,6 @@ class _Block:
         number = lax.axis_index("block") + turn * tiling.blocks
         row, column = plgpu.planar_snake(number, tiling.shape, 0, min(_BAND, tiling.shape[0]))
         return row * tiling.height, column * BREADTH
-
-
-def _shared(shape: tuple[int, ...], dtype: Any) -> Any:
-    tiles = plgpu.TilingTransform((8, shape[-1]))
-    return plgpu.SMEM(shape, dtype, transforms=(tiles, plgpu.SwizzleTransform(LINE_BYTES)))
 
 
 def _spread(scales: Any, start: Array, shape: tuple[int, ...], axis: int) -> Array:

@@ -4,14 +4,13 @@ import math
 from typing import NamedTuple
 
 from dlmjax.models.arrays import balanced, ceil_div
+from dlmjax.models.hardware import COPIED_ROWS, LINE_BYTES
 
 BREADTH = 64
 """The output columns in a tile."""
-LINE_BYTES = 128
-"""How much of each row a step fetches."""
 
 # Lower tiles wait for their weights, and the sums of taller ones would not fit the registers.
-_HEIGHTS = range(96, 193, 8)
+_HEIGHTS = range(96, 193, COPIED_ROWS)
 # What a step costs beside its rows' products, in rows.
 _STEP_COST = 16
 # With shorter rows a tile's products cannot hide the gating and storing of the one before.
@@ -44,6 +43,6 @@ def choose_tiling(rows: int, columns: int, processors: int) -> Tiling | None:
 
     height = rows if rows <= _HEIGHTS[-1] else min(_HEIGHTS, key=cost)
     down = ceil_div(rows, height)
-    if rows % _HEIGHTS.step or down * across < processors:
+    if rows % COPIED_ROWS or down * across < processors:
         return None
     return Tiling(height, (down, across), balanced(down * across, processors))

@@ -3,6 +3,11 @@
 import jax
 import jax.numpy as jnp
 
+COPIED_ROWS = 8
+"""The Pallas kernels copy rows in runs of this many."""
+LINE_BYTES = 128
+"""And this much of each row at a time."""
+
 
 def has_fused_attention(head_width: int, dtype: jax.typing.DTypeLike) -> bool:
     """Whether cuDNN's flash attention, which never stores the scores, serves these heads."""

@@ -10,7 +10,7 @@ from flax import nnx
 from jax.tree_util import Partial
 from jaxtyping import Array, Int
 
-from dlmjax.models import attention, hardware
+from dlmjax.models import attention, token_attention
 from dlmjax.models.attention import Cache, Heads, KeysValues, Scalar
 from dlmjax.models.config import ExpertsConfig, ModelConfig
 from dlmjax.models.experts import Experts
@@ -107,15 +107,12 @@ class Transformer(nnx.Module):
         is_crowded: bool,
     ) -> tuple[Array, Cache]:
         """Computes a sample's newest token. Without a `prompt` cache, its `own` holds that too."""
-        is_fused = hardware.has_fused_attention(self.config.head_width, own[0].keys.dtype)
-        if is_fused and is_crowded and not prompt:
-            attends = [Partial(attention.over_own, own=kept, position=position) for kept in own]
-        else:
-            place = {"prompt_length": prompt_length, "position": position}
-            attends = [
-                Partial(attention.over_prompt_and_own, prompt=shared, own=kept, **place)
-                for shared, kept in zip_longest(prompt, own)
-            ]
+        mix = token_attention.fastest_mix(own[0], is_crowded=is_crowded, has_prompt=bool(prompt))
+        place = {"mix": Partial(mix), "prompt_length": prompt_length, "position": position}
+        attends = [
+            Partial(token_attention.over_caches, prompt=shared, own=kept, **place)
+            for shared, kept in zip_longest(prompt, own)
+        ]
         return self._run(token[None], position[None], attends, None)
 
     def _visible(self, positions: Ids, length: Scalar) -> Array:

@@ -1,0 +1,17 @@
+"""The layout in which tensor cores read a GPU's shared memory."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax.experimental.pallas import mosaic_gpu as plgpu
+
+from dlmjax.models.hardware import COPIED_ROWS, LINE_BYTES
+
+
+def swizzled(dtype: Any) -> tuple[Any, Any]:
+    line = LINE_BYTES // jnp.dtype(dtype).itemsize
+    return plgpu.TilingTransform((COPIED_ROWS, line)), plgpu.SwizzleTransform(LINE_BYTES)
+
+
+def shared_tiles(shape: tuple[int, ...], dtype: Any) -> Any:
+    return plgpu.SMEM(shape, dtype, transforms=swizzled(dtype))
