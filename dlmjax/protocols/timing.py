@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from dlmjax.runtime import devices
 from dlmjax.runtime.model import Model
 
 Result = TypeVar("Result")
@@ -17,3 +18,5 @@ def warm_seconds(call: Callable[[], Result], models: Sequence[Model]) -> tuple[R
         seconds = time.perf_counter() - started
         if known == sum(len(model.programs) for model in models):
             return result, seconds
+        if devices.has_accelerator():
+            call()  # A program's second run is slow too, since it builds the CUDA graph.
