@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import pytest
 
-from dlmjax import DlmjaxError
+from dlmjax import DlmjaxError, own_source
 from dlmjax.cli import compute_match, slurm, stitch
 from dlmjax.settings import ComputeMatch, Stitch
 from tests.support import lasting_records
@@ -124,6 +124,14 @@ def test_a_preempted_job_is_submitted_again_as_it_was():
     job = slurm._Job(stitch.run_here)
     again = job.checkpoint(settings)
     assert (again.function, again.args) == (job, (settings,))
+
+
+def test_a_job_may_use_the_commands_compiled_programs(monkeypatch):
+    monkeypatch.setattr(own_source, "_vouched", None)
+    monkeypatch.setattr(slurm, "claim_most_memory", lambda: None)
+    seen = []
+    slurm._Job(lambda _: seen.append(own_source.fingerprint()))(Stitch())
+    assert seen[0] is not None
 
 
 def test_slurm_without_sbatch_is_refused(monkeypatch, tmp_path):

@@ -7,7 +7,6 @@ from rich import table as rich_table
 from rich.console import Console
 from rich.text import Text
 
-from dlmjax.reports.pages import write_report
 from dlmjax.reports.sheet import Sheet, Table
 from dlmjax.runs.folder import REPORT
 
@@ -22,6 +21,8 @@ def show(sheet: Sheet) -> None:
 
 
 def show_outcome(folder: Path, *, is_complete: bool) -> None:
+    from dlmjax.reports.pages import write_report  # It imports matplotlib.
+
     if is_complete:
         show(write_report(folder))
         print(f"Report: {folder / REPORT}")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from dlmjax import own_source
 from dlmjax.errors import DlmjaxError, one_line, require
 from dlmjax.machine import claim_most_memory
 from dlmjax.runs.folder import CLUSTER_LOGS
@@ -21,6 +22,7 @@ class _Job:
     run: Callable[[Any], object]
 
     def __call__(self, options: Launch) -> None:
+        own_source.vouch()  # A job is a new process, whatever submitted it.
         claim_most_memory()
         self.run(options)
 

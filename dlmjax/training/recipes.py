@@ -33,6 +33,7 @@ _LONG_ANSWERS = Stream(
         (examples.sudoku_answers, 0.2),
     ),
 )
+_TRACES = Stream(width=96, rows=384, mixture=((examples.countdown_traces, 1.0),))
 _SOLVING = Stream(
     width=424,
     rows=48,
@@ -83,21 +84,21 @@ RECIPES = {
         family=LLADA,
         config=replace(_CAUSAL, mask_id=alphabet.MASK_ID, qkv_bias=False),
         tasks=("countdown4",),
-        streams=(Stream(width=96, rows=384, mixture=((examples.countdown_traces, 1.0),)),),
+        streams=(_TRACES,),
         steps=7_000,
     ),
     "small-draft": Recipe(
         family=QWEN2,
         config=replace(_CAUSAL, width=128, layers=2, heads=4, kv_heads=4, mlp_width=256),
         tasks=("countdown4",),
-        streams=(Stream(width=96, rows=384, mixture=((examples.countdown_traces, 1.0),)),),
+        streams=(_TRACES,),
         steps=6_000,
     ),
     "small-prm": Recipe(
         family=QWEN2_PRM,
         config=replace(_CAUSAL, scores_steps=True),
         tasks=("countdown4",),
-        streams=(Stream(width=96, rows=384, mixture=((flawed_traces.labelled_traces, 1.0),)),),
+        streams=(_TRACES._replace(mixture=((flawed_traces.labelled_traces, 1.0),)),),
         steps=6_000,
         learning_rate=1.5e-3,
         start_from="small-base",
