@@ -161,6 +161,20 @@ def test_the_token_kernel_gives_every_head_what_plain_attention_does(shape):
     require_like_plain_mix(token_attention.hopper_mix, token_operands(*shape))
 
 
+@pytest.mark.parametrize(("prompts", "samples"), [(1, 9), (9, 1)])
+def test_caches_have_lengths_that_the_token_kernel_can_copy(prompts, samples, monkeypatch):
+    lengths = set()
+
+    def mix(queries, *seen):
+        lengths.update(each.keys.shape[1] for each in seen)
+        return token_attention.plain_mix(queries, *seen)
+
+    monkeypatch.setattr(token_attention, "fastest_mix", lambda *_, **__: mix)
+    sampler = dlmjax.Autoregressive(length=3)
+    random_model(TINY).generate([[1] * 5] * prompts, sampler, samples=samples)
+    assert {length % hardware.COPIED_ROWS for length in lengths} == {0}
+
+
 def test_the_token_kernel_lowers_with_this_jax(monkeypatch):
     monkeypatch.setattr(hardware, "processor_count", lambda: 132)
     operands = token_operands(5, 8, 208, (3, 3, 64))

@@ -17,7 +17,7 @@ from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import Weights, assemble
 
 FEW_SLOTS = 8
-"""With no more, an attention kernel would leave most of a GPU idle."""
+"""So few leave most of a GPU idle, however they attend."""
 
 
 class Group(NamedTuple):

@@ -47,7 +47,7 @@ def over_caches(
 
 
 def fastest_mix(own: KeysValues, *, is_crowded: bool, has_prompt: bool) -> Mix:
-    """The kernels skip a cache's empty positions, which gains nothing for a few samples."""
+    """For a few samples with one cache each, plain products are as fast as the kernels."""
     width, dtype = own.keys.shape[-1], own.keys.dtype
     if not (hardware.has_fused_attention(width, dtype) and (is_crowded or has_prompt)):
         return plain_mix

@@ -25,6 +25,8 @@ Queries = Float[Array, "samples kv_heads sharing head_width"]
 _TILE = 64
 _STAGES = 2
 _MOST_PIECES = 8
+# Caches are cut into just enough pieces for this, so that one block's waits hide in another's work.
+_BLOCKS_PER_PROCESSOR = 2
 # Finite, so that a piece with nothing visible gets no share, and no NaN.
 _HIDDEN = -1e30
 
@@ -38,7 +40,10 @@ class _Softmax(NamedTuple):
 
 
 def hopper_token_attention(queries: Queries, *caches: Seen) -> Queries:
-    """Each field of a cache has a leading axis, whose entries serve equal runs of the samples."""
+    """Each field of a cache has a leading axis, whose entries serve equal shares of the samples.
+
+    A cache's positions must be a multiple of `COPIED_ROWS`.
+    """
     sharing = queries.shape[2]
     spare = -sharing % hardware.COPIED_ROWS
     padded = jnp.pad(queries.swapaxes(0, 1), [(0, 0), (0, 0), (0, spare), (0, 0)])
@@ -53,9 +58,11 @@ def hopper_token_attention(queries: Queries, *caches: Seen) -> Queries:
 def _pieces(queries: Array, seen: Seen) -> tuple[Array, Array]:
     """Each piece's result, and the base-2 logarithm of its softmax's sum."""
     caches, heads, positions, width = seen.keys.shape
+    assert seen.visible.shape == (caches,)
+    # A run is the queries that read one head of one cache.
     runs = queries.reshape(heads * caches, -1, width)
     down, all_steps = ceil_div(runs.shape[1], _TILE), ceil_div(positions, _TILE)
-    wanted = 2 * hardware.processor_count() // (len(runs) * down)
+    wanted = _BLOCKS_PER_PROCESSOR * hardware.processor_count() // (len(runs) * down)
     steps = ceil_div(all_steps, min(max(1, wanted), _MOST_PIECES))
     count = ceil_div(all_steps, steps)
     attended, masses = plgpu.kernel(
@@ -83,17 +90,19 @@ def _kernel(heads: int, steps: int, *refs: Any) -> None:
     plgpu.copy_gmem_to_smem(runs.at[run, rows], tile, filled)
 
     head, cache = lax.div(run, visible.shape[0]), lax.rem(run, visible.shape[0])
+    kept = cache * heads + head  # The queries have heads first; the caches do not.
     left = visible[cache] - piece * steps * _TILE
     block = plgpu.BlockSpec(
         tile.shape, lambda step: (piece * steps + step, 0), transforms=swizzled(tile.dtype)
     )
     mixed, total, top = plgpu.emit_pipeline(
         partial(_step, tile, filled, left),
+        # Even an empty piece takes a step, which awaits the queries.
         grid=(jnp.clip(lax.div(left + _TILE - 1, _TILE), 1, steps),),
         in_specs=[block, block],
         max_concurrent_steps=min(steps, _STAGES),
         init_carry=_Softmax(_full(tile.shape, 0), _full((_TILE,), 0), _full((_TILE,), _HIDDEN)),
-    )(keys.at[cache * heads + head], values.at[cache * heads + head])
+    )(keys.at[kept], values.at[kept])
 
     place = piece * runs.shape[0] + run
     tile[...] = (mixed * _across(1 / total, mixed)).astype(tile.dtype)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from dlmjax.decoding.autoregressive import FEW_SLOTS
 from dlmjax.models.arrays import ceil_div
+from dlmjax.models.hardware import COPIED_ROWS
 from dlmjax.runtime import devices, memory, planning
 from dlmjax.runtime.engine import Engine
 from dlmjax.runtime.slots import Job
@@ -20,7 +21,8 @@ _MOST_CACHE = 8
 class Layout(NamedTuple):
     groups: int
     group_size: int
-    has_own_caches: bool
+    own_capacity: int
+    """The positions in each sample's own cache, or 0 if it has none."""
     copies: int
     """How many groups one reading of a prompt fills."""
     capacity: int
@@ -42,7 +44,8 @@ def lay_out(
     prompt_bytes = memory.cache_bytes(config, dtype, width)
     reading = memory.pass_bytes(config, dtype, width, predicted=2) + 2 * prompt_bytes
     reading *= min(prompts, ceil_div(saturating, width))
-    slot_bytes = memory.cache_bytes(config, dtype, length) + 12 * config.heads * (width + length)
+    own = ceil_div(length, COPIED_ROWS) * COPIED_ROWS
+    slot_bytes = memory.cache_bytes(config, dtype, own) + 12 * config.heads * (width + length)
     slot_bytes += memory.pass_bytes(config, dtype, positions=1, predicted=1)
 
     def fitting(wanted: int, each: int, *, is_asked: bool, reserved: int = 0) -> int:
@@ -55,12 +58,12 @@ def lay_out(
         groups = fitting(
             min(prompts, slots // size), prompt_bytes + size * slot_bytes, is_asked=False
         )
-        return Layout(groups, size, True, 1, width, longest)
+        return Layout(groups, size, own, 1, width, longest)
 
     capacity = planning.rung(width + length, 8)
-    each = slot_bytes + memory.cache_bytes(config, dtype, capacity - length)
+    each = slot_bytes + memory.cache_bytes(config, dtype, capacity - own)
     if not batch_size:
         slots = min(slots, max(FEW_SLOTS, _MOST_CACHE * memory.weight_bytes(config, dtype) // each))
     slots = fitting(slots, each, is_asked=prompts == 1)
     copies = min(samples, max(1, slots // min(prompts, _SLOTS_PER_COPY)))
-    return Layout(slots, 1, False, copies, capacity, longest)
+    return Layout(slots, 1, 0, copies, capacity, longest)

@@ -16,7 +16,6 @@ from dlmjax.decoding.parcels import pack
 from dlmjax.decoding.samplers import Autoregressive
 from dlmjax.models.arrays import ceil_div
 from dlmjax.models.attention import Cache
-from dlmjax.models.hardware import COPIED_ROWS
 from dlmjax.runtime import devices, ledger, planning
 from dlmjax.runtime.autoregressive_layout import Layout, lay_out
 from dlmjax.runtime.endings import Endings
@@ -212,10 +211,9 @@ class AutoregressiveSlots(Slots):
     def _group_shapes(self, layout: Layout, *leading: int) -> Group:
         shapes, heads = self.engine.cache_shapes, self.engine.config.kv_heads
         rows = (*leading, layout.groups)
-        length = ceil_div(self._sampler.length, COPIED_ROWS) * COPIED_ROWS
-        own = shapes(*rows, layout.group_size, heads, length)
+        own = shapes(*rows, layout.group_size, heads, layout.own_capacity)
         cache = shapes(*rows, heads, layout.capacity)
-        return self._with_prompts(cache, own if layout.has_own_caches else [], *rows)
+        return self._with_prompts(cache, own if layout.own_capacity else [], *rows)
 
     def _with_prompts(self, cache: Cache, own: Cache, *rows: int) -> Group:
         length = jax.ShapeDtypeStruct(rows, np.int32)
