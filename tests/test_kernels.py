@@ -139,6 +139,7 @@ def require_like_plain_mix(mix, operands):
     )
     misses, sizes = (np.linalg.norm(each, axis=-1) for each in (found - expected, expected))
     assert np.all(misses < 0.02 * sizes)
+    assert error(found, expected) < 0.01
 
 
 @pytest.mark.parametrize("heads", [(1, 6, 128), (2, 3, 128), (6, 1, 64)])
