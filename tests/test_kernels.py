@@ -183,15 +183,35 @@ def test_the_token_kernel_lowers_with_this_jax(monkeypatch):
     assert traced.lower(lowering_platforms=("cuda",)).as_text().count("@mosaic_gpu") == 2
 
 
+stitching = partial(dlmjax.presets.stitching, length=64, threshold=0.05)
+
+
+def nucleus(top_p):
+    return dlmjax.Autoregressive(length=64, draw=dlmjax.Draw(3.0, top_p))
+
+
+def test_the_draws_loop_has_a_condition_for_a_cuda_graph_to_run():
+    traced = jax.make_jaxpr(nucleus(0.9).draw.sample)(jnp.ones(9), jax.random.key(0), True)
+    [loop] = (each for each in traced.eqns if each.primitive.name == "while")
+    assert loop.params["cond_jaxpr"].eqns
+
+
 @needs_gpu
-@pytest.mark.parametrize("cache", ["none", "prefix", "dual"])
-def test_loops_inside_cuda_graphs_change_no_token(cache, monkeypatch):
+@pytest.mark.parametrize(
+    ("config", "sampler", "samples"),
+    [
+        *((TINY_DIFFUSION, stitching(cache=cache), 4) for cache in ("none", "prefix", "dual")),
+        (TINY_DIFFUSION, stitching(block_length=1), 1),
+        # Most draws from so narrow a nucleus need a loop of their own.
+        *((TINY, nucleus(top_p), count) for top_p in (0.95, 0.01) for count in (1, 2)),
+    ],
+)
+def test_loops_inside_cuda_graphs_change_no_token(config, sampler, samples, monkeypatch):
     def rollouts():
-        exact = random_model(replace(TINY_DIFFUSION, head_width=128, vocab_size=512))
+        exact = random_model(replace(config, head_width=128, vocab_size=512))
         weights = {name: weight.astype(jnp.bfloat16) for name, weight in exact.weights.items()}
-        sampler = dlmjax.presets.stitching(length=64, threshold=0.05, cache=cache)
         model = dlmjax.Model("narrow", exact.config, weights)
-        return list(map(outcome, model.generate([[1, 2, 3]], sampler, samples=4)[0]))
+        return list(map(outcome, model.generate([[1, 2, 3]], sampler, samples=samples)[0]))
 
     inside = rollouts()
     monkeypatch.setattr(programs, "_OPTIONS", {})

@@ -99,10 +99,11 @@ def _first_inside(
     def try_likelier(missed: tuple[Token, Array]) -> tuple[Token, Array]:
         level = logits[missed[0]]
         token = jnp.argmax(jnp.where(logits > level, race(), -jnp.inf))
-        return token, are_outside(token[None])[0] & (logits[token] > level)
+        return token, jnp.int32(are_outside(token[None])[0] & (logits[token] > level))
 
-    first = leaders[misses.argmin()], misses.all()
-    return jax.lax.while_loop(lambda tried: tried[1], try_likelier, first)[0]
+    # A bare flag would be a condition with no kernel, which a CUDA graph runs out of order.
+    first = leaders[misses.argmin()], jnp.int32(misses.all())
+    return jax.lax.while_loop(lambda tried: tried[1] > 0, try_likelier, first)[0]
 
 
 def gumbel(key: Array, shape: tuple[int, ...]) -> Array:
