@@ -32,6 +32,12 @@ def stated_answers(trace: str) -> list[Stated]:
     return [stated for stated in places if _has_content(stated.text)]
 
 
+def has_marked_answer(text: str) -> bool:
+    """Returns whether the text marks a final answer, and does not merely end on a number."""
+    is_marked = any(stated.place != "prose" for stated in stated_answers(text))
+    return is_marked or bool(re.search(r"(?i)(?:####|answer is|answer:) *\S", before_end(text)))
+
+
 def last_box(text: str) -> str | None:
     """Skips boxes that are empty or hold only dots, which copy the instruction's example."""
     for start in reversed([match.end() for match in _BOX_START.finditer(text)]):

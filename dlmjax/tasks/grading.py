@@ -35,6 +35,12 @@ def grade_solutions(
     return [case if isinstance(case, Grade) else judged[case] for case in cases]
 
 
+def equal_answers(pairs: Sequence[tuple[str, str]], time_limit: float = TIME_LIMIT) -> list[bool]:
+    """Returns, for each pair of `Grade.answer` texts, whether they are the same answer."""
+    boxed = [(f"\\boxed{{{first}}}", second) for first, second in pairs]
+    return [grade.verdict == "correct" for grade in grade_solutions(boxed, time_limit)]
+
+
 def _grade_or_case(text: str, gold: str | Countdown) -> Grade | _Case:
     places = stated_answers(text)
     if isinstance(gold, Countdown):
