@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from dlmjax import Autoregressive, Draw, Request, Stop, presets
+from dlmjax import Autoregressive, DlmjaxError, Draw, Request, Stop, presets
 from dlmjax.decoding.fill_rules import Quota
 from dlmjax.models.weights import assemble
 from dlmjax.runtime import autoregressive_slots, devices, diffusion_passes, planning
@@ -162,3 +162,61 @@ def test_a_programs_first_run_is_over_before_anything_else_can_be_sent(monkeypat
     monkeypatch.setattr(model.programs, "start", starting)
     model.generate(PROMPTS[:1], CASES["quota"][1], samples=4)
     assert len(are_over) > 2 and all(are_over)
+
+
+@pytest.mark.parametrize("samples", [1, 4], ids=["own-prompt", "shared-prompt"])
+def test_a_requests_own_length_gives_what_that_sampler_length_gives(samples):
+    model, sampler = random_model(TINY, end_ids=[5]), Autoregressive(length=12, draw=Draw(1.2))
+    draws = [(7, sample) for sample in range(samples)]
+    prompts, lengths = mixed_prompts([20, 24, 30, 510], MASK), [12, 1, 4, 2]
+    requests = [Request(*each) for each in zip(prompts, [draws] * 4, lengths, strict=True)]
+    together = dict(model.stream(requests, sampler, batch_size=4))
+
+    def whole(generation):
+        cost = replace(generation.cost, seconds=0, computed_positions=0)
+        return replace(generation, cost=cost)
+
+    for index, (prompt, _, length) in enumerate(requests):
+        [alone] = model.generate([prompt], replace(sampler, length=length), samples=samples, seed=7)
+        assert list(map(whole, together[index])) == list(map(whole, alone))
+    assert (len(together[3][0].ids), together[3][0].finish) == (2, "length")
+
+
+def test_a_long_prompt_with_a_short_length_does_not_size_the_others_slots(monkeypatch):
+    layouts, lay_out = [], autoregressive_slots.lay_out
+    monkeypatch.setattr(
+        autoregressive_slots, "lay_out", lambda *a: layouts.append(lay_out(*a)) or layouts[-1]
+    )
+    monkeypatch.setattr(autoregressive_slots.AutoregressiveSlots, "run", lambda self: [])
+    model, sampler = random_model(replace(TINY, context=8192)), Autoregressive(length=4096)
+    short = [Request(prompt, [(0, 0)], 3996) for prompt in mixed_prompts([100] * 20, MASK)]
+    list(model.stream(short, sampler))
+    list(model.stream([Request([1] * 3730, [(0, 0)], 366), *short], sampler))
+    alone, beside, long = layouts
+    assert beside == alone and alone.groups > 1
+    assert (long.groups, long.capacity) == (1, alone.capacity)
+
+
+def test_other_own_lengths_need_no_other_programs():
+    model, counts = random_model(TINY), set()
+    for length in (200, 90, 17, 1):
+        requests = [Request([1, 2], [(0, 0)], length), Request([3], [(0, 0)], 3)]
+        finished = dict(model.stream(requests, Autoregressive(length=500)))
+        assert [len(finished[index][0].ids) for index in (0, 1)] == [length, 3]
+        counts.add(len(model.programs))
+    assert len(counts) == 1
+
+
+@pytest.mark.parametrize(
+    ("case", "prompt", "length", "message"),
+    [
+        ("greedy", [1], 13, "at most 12"),
+        ("greedy", [1], 0, "1 or more"),
+        ("greedy", [1] * 510, 3, "510 tokens and 3 new ones exceed"),
+        ("llada", [1], 8, "needs an autoregressive sampler"),
+    ],
+)
+def test_a_bad_own_length_is_refused(case, prompt, length, message):
+    family, sampler = CASES[case]
+    with pytest.raises(DlmjaxError, match=message):
+        list(random_model(CONFIGS[family]).stream([Request(prompt, [(0, 0)], length)], sampler))

@@ -1,12 +1,10 @@
 """Conversion, and the refusal of checkpoints that are damaged or need what we lack."""
 
-import json
 import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file, save_file
 
 import dlmjax
 from dlmjax import DlmjaxError
@@ -17,6 +15,7 @@ from dlmjax.checkpoints.hub_config import family_of, format_config, parse_config
 from dlmjax.checkpoints.hub_weights import tensor_table
 from dlmjax.checkpoints.orbax_weights import OrbaxWeights
 from dlmjax.models.weights import parameter_count
+from tests.stand_ins import edit_json, edit_tensors, read
 from tests.support import ROOT, reference
 
 FIXTURES = ROOT / "tests" / "golden"
@@ -24,22 +23,8 @@ NORM = "model.transformer.ln_f.weight"
 HEAD, EMBEDDING = "model.transformer.ff_out.weight", "model.transformer.wte.weight"
 
 
-def read(path):
-    return json.loads(path.read_text())
-
-
 def copy_of(family, tmp_path):
     return shutil.copytree(FIXTURES / family, tmp_path / "source")
-
-
-def edit_tensors(folder, edit):
-    tensors = load_file(folder / "model.safetensors")
-    edit(tensors)
-    save_file(tensors, folder / "model.safetensors")
-
-
-def edit_json(path, **changes):
-    path.write_text(json.dumps(read(path) | changes))
 
 
 @pytest.mark.parametrize(

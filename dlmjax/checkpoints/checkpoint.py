@@ -2,21 +2,23 @@
 
 import functools
 import os
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from dlmjax.checkpoints import digests
 from dlmjax.checkpoints.families import Family
 from dlmjax.checkpoints.hub_config import family_of, parse_config
 from dlmjax.checkpoints.hub_weights import HubWeights
-from dlmjax.checkpoints.sources import Source, locate
+from dlmjax.checkpoints.sources import Source, locate, model_name
 from dlmjax.checkpoints.tokenizer import Tokenizer, read_tokenizer
 from dlmjax.errors import require
-from dlmjax.files import Json, read_json
+from dlmjax.files import Json, digest, read_json
 from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import Weights, weight_shapes
 
@@ -26,10 +28,16 @@ if TYPE_CHECKING:
 FORMAT = 1
 RECEIPT_FILE = "receipt.json"
 TASKS_KEY = "dlmjax_tasks"
+PARTS_READ_AHEAD = 4
+"""How many layers are read while one is used, each by a thread. Each holds host memory."""
+
+_TRAINING_STAGE = re.compile(r"(?<=[-_.])(base|instruct|chat|sft)(?![a-z])")
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A model's config, tokenizer and files. `open_checkpoint` makes one."""
+
     name: str
     source: Source
     family: Family
@@ -50,8 +58,54 @@ class Checkpoint:
     def revision(self) -> str | None:
         return self.receipt["revision"] if self.receipt else self.source.revision
 
+    @property
+    def model_name(self) -> str:
+        """The name of its repository or folder, or of the one that it was converted from."""
+        if self.receipt:
+            return self.receipt.get("model_name") or model_name(self.receipt.get("source", ""))
+        return model_name(os.path.abspath(self.source.folder))  # noqa: PTH100  (keeps links' names)
+
+    @functools.cached_property
+    def is_chat(self) -> bool:
+        """Whether the model was trained on its chat template. Base models often ship one too.
+
+        A model that was trained on it ends a text at the template's end of a turn. Where the
+        files cannot tell, it is a chat model unless it has a name like `Dream-v0-Base-7B`.
+        """
+        if self.tokenizer is None or not self.tokenizer.has_chat_template:
+            return False
+        turn_end = self.tokenizer.turn_end_id
+        if self.config.scores_steps or turn_end in _stated_end_ids(self.source.folder):
+            return True
+        if turn_end is not None and turn_end not in self.end_ids:
+            return False
+        # Only the tokenizer or the family names the turn's end, as for base and tuned models alike.
+        names = [self.model_name]
+        if turn_end != self.tokenizer.named_id("eos_token"):  # Trainers set that, and not the name.
+            saved_as = read_json(self.source.folder / "config.json").get("_name_or_path")
+            names.insert(0, model_name(str(saved_as)))
+        stages = _TRAINING_STAGE.findall(" ".join(names).lower())
+        return stages[-1:] != ["base"]
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """A digest of all that decides the model's outputs, wherever its files are."""
+        tokenizer = self.tokenizer and self.tokenizer.digest
+        prompting = tokenizer, sorted(self.end_ids), self.is_chat, self.trained_tasks
+        return digest([self.digest, asdict(self.config), *prompting])
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """A digest of every byte of the weights, the same for a folder and for its conversion.
+
+        It fetches and reads them the first time, and is then remembered in the user's cache.
+        """
+        layout = self.family.architecture, weight_shapes(self.config), self.receipt
+        return digests.remembered(self.store.files(), layout, lambda: digest(self._hashes()))
+
     @functools.cached_property
     def fingerprint(self) -> str:
+        """A digest of some rows of each tensor. It serves only to recognise the records of 0.1."""
         if isinstance(self.store, HubWeights):
             return self.store.fingerprint()
         return (self.receipt or {})["fingerprint"]
@@ -78,6 +132,13 @@ class Checkpoint:
                 reads.extend(pool.submit(self.store.read, *each) for each in islice(waiting, 1))
                 yield part, reads.popleft().result()
 
+    def _hashes(self) -> dict[str, str]:
+        """Returns each weight's hash. A converted folder's weights are held to their checksums."""
+        if isinstance(self.store, HubWeights):
+            return self.store.hashes()
+        parts = (weights.items() for _, weights in self.read_parts(PARTS_READ_AHEAD))
+        return {name: digests.hash_array(weight) for part in parts for name, weight in part}
+
 
 def parts_of(config: ModelConfig) -> dict[str, list[str]]:
     """The names of the weights, by layer."""
@@ -102,7 +163,7 @@ def open_checkpoint(name: str | os.PathLike[str]) -> Checkpoint:
         receipt=_read_receipt(folder) if (folder / RECEIPT_FILE).exists() else None,
         config=config,
         tokenizer=tokenizer,
-        end_ids=_end_ids(folder, hub, family, tokenizer),
+        end_ids=_end_ids(folder, family, tokenizer),
         trained_tasks=tuple(hub[TASKS_KEY]) if TASKS_KEY in hub else None,
     )
     if source.repository is None:
@@ -121,14 +182,18 @@ def _read_receipt(folder: Path) -> Json:
     return receipt
 
 
-def _end_ids(
-    folder: Path, hub: Json, family: Family, tokenizer: Tokenizer | None
-) -> frozenset[int]:
-    generation = folder / "generation_config.json"
+def _end_ids(folder: Path, family: Family, tokenizer: Tokenizer | None) -> frozenset[int]:
+    """Returns every token that ends a text: the configs', the tokenizer's and the family's."""
+    if tokenizer is None:
+        return _stated_end_ids(folder)
+    named = tokenizer.named_id("eos_token"), tokenizer.token_id(family.turn_end or "")
+    return _stated_end_ids(folder) | {id_ for id_ in named if id_ is not None}
+
+
+def _stated_end_ids(folder: Path) -> frozenset[int]:
+    """Returns the end tokens of `config.json` and `generation_config.json`."""
     ids: list[object] = []
-    for settings in (hub, read_json(generation) if generation.exists() else {}):
-        stated = settings.get("eos_token_id")
+    for path in filter(Path.exists, (folder / "config.json", folder / "generation_config.json")):
+        stated = read_json(path).get("eos_token_id")
         ids += stated if isinstance(stated, list) else [stated]
-    if tokenizer is not None:
-        ids += [tokenizer.named_id("eos_token"), tokenizer.token_id(family.turn_end or "")]
     return frozenset(id_ for id_ in ids if isinstance(id_, int))

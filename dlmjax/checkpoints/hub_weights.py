@@ -3,8 +3,11 @@
 import contextlib
 import functools
 import hashlib
+import itertools
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,14 +16,20 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from dlmjax.checkpoints.digests import hash_array, hash_pieces
 from dlmjax.checkpoints.families import Family
 from dlmjax.errors import DlmjaxError, require
 from dlmjax.files import Json, read_json
+from dlmjax.machine import core_count
 from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import Weights, weight_shapes
 
 SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
+
+_NUMPY_DTYPES = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
+# Small enough to be hashed while it is still in a core's cache.
+_PIECE_BYTES = 2**19
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -69,8 +78,28 @@ class HubWeights:
             self._check_copies()
         return {name: self._fuse(self._table[name]).reshape(self._shapes[name]) for name in names}
 
+    def files(self) -> list[Path]:
+        return sorted({header.file for header in self._headers.values()})
+
+    def hashes(self) -> dict[str, str]:
+        """Returns the hash of each weight as `read` gives it, reading on all cores."""
+        spans = {name: span for file in self.files() for name, span in _byte_spans(file).items()}
+
+        def hash_fused(tensors: Iterable[str]) -> str:
+            dtype, *others = {self._headers[name].dtype for name in tensors}
+            if others:
+                return hash_array(self._fuse(tensors))
+            # Fusing joins rows, so it joins bytes. The files are read faster than safetensors does.
+            each = (_read_pieces(self._headers[name].file, spans[name]) for name in tensors)
+            return hash_pieces(_NUMPY_DTYPES[dtype], itertools.chain.from_iterable(each))
+
+        if any(hash_fused([copy]) != hash_fused([of]) for copy, of in self._copies.items()):
+            self._check_copies()
+        with ThreadPoolExecutor(core_count()) as pool:
+            return dict(zip(self._table, pool.map(hash_fused, self._table.values()), strict=True))
+
     def fingerprint(self) -> str:
-        """A digest of every tensor's first and last rows: it tells checkpoints apart quickly."""
+        """Returns a digest of every tensor's first and last rows, as run folders of 0.1 hold it."""
         digest = hashlib.sha256()
         for name, file in self._in_files(sorted(self._headers)):
             tensor, rows = file.get_slice(name), self._headers[name].shape[0]
@@ -100,7 +129,7 @@ class HubWeights:
         quantised = [
             f"{name} is {header.dtype}"
             for name, header in found.items()
-            if header.dtype not in ("BF16", "F16", "F32")
+            if header.dtype not in _NUMPY_DTYPES
         ]
         self._refuse("unsupported", quantised)
 
@@ -156,6 +185,25 @@ def _read_headers(folder: Path) -> dict[str, _Header]:
                 tensor = file.get_slice(name)
                 headers[name] = _Header(path, tuple(tensor.get_shape()), tensor.get_dtype())
     return headers
+
+
+def _byte_spans(path: Path) -> dict[str, range]:
+    """Finds where each tensor lies in a safetensors file that the library has already checked."""
+    with path.open("rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        start = file.tell()
+    header.pop("__metadata__", None)
+    return {
+        name: range(*(start + offset for offset in tensor["data_offsets"]))
+        for name, tensor in header.items()
+    }
+
+
+def _read_pieces(path: Path, span: range) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        file.seek(span.start)
+        for at in span[::_PIECE_BYTES]:
+            yield file.read(min(_PIECE_BYTES, span.stop - at))
 
 
 def _shards(folder: Path) -> Iterator[Path]:

@@ -37,6 +37,9 @@ class OrbaxWeights:
         files = filter(Path.is_file, (self._folder / part).rglob("*"))
         return sum(file.stat().st_size for file in files)
 
+    def files(self) -> list[Path]:
+        return sorted(filter(Path.is_file, self._folder.rglob("*")))
+
     def write(self, part: str, weights: Weights) -> None:
         self._checksums.update({name: _checksum(weight) for name, weight in weights.items()})
         try:

@@ -72,6 +72,14 @@ def locate(source: str | os.PathLike[str]) -> Source:
     return _download(**hub_id.groupdict())
 
 
+def model_name(source: str) -> str:
+    """Returns the part of a hub id or a path that names the model, such as `Dream-v0-Base-7B`."""
+    hub_id = _HUB_ID.fullmatch(source)
+    path = Path(hub_id["repository"] if hub_id else source)
+    # The hub's cache has models--OWNER--NAME/snapshots/COMMIT.
+    return path.parents[1].name.split("--")[-1] if path.parent.name == "snapshots" else path.name
+
+
 def _download(repository: str, revision: str | None) -> Source:
     """Fetches all but the weights, so that bad input is refused before gigabytes are."""
     with _hub(repository) as hub:

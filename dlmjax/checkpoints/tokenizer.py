@@ -1,6 +1,7 @@
 """Text to ids and back, from a checkpoint's files alone: none of its code runs."""
 
 import functools
+import hashlib
 import os
 import re
 import uuid
@@ -12,10 +13,14 @@ import jinja2
 import tokenizers
 
 from dlmjax.errors import DlmjaxError, require
-from dlmjax.files import Json, read_json, write_json
+from dlmjax.files import Json, digest, read_json, write_json
 
 STEP_MARKER = "<extra_0>"
+# In tokens: the most that one character's bytes are taken to span.
 _LONGEST_SPLIT = 16
+_TEMPLATE_TOKENS = ("bos_token", "eos_token", "pad_token")
+# Put between the characters of a special token that a message spells. No text holds it by chance.
+_ESCAPE = uuid.uuid4().hex
 
 TOKENIZER_FILES = (
     "tokenizer.json",
@@ -44,6 +49,22 @@ class Tokenizer:
     @property
     def has_chat_template(self) -> bool:
         return bool(self._settings.get("chat_template"))
+
+    @functools.cached_property
+    def turn_end_id(self) -> int | None:
+        """The special token that the chat template writes after an answer, if it writes one."""
+        try:
+            _, closing = self.around_answer([{"role": "user", "content": "Hello"}], "Hello")
+        except DlmjaxError:
+            return None
+        return next((id_ for id_ in closing if id_ in self._specials.values()), None)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """A digest of all that decides the ids of a text or a conversation."""
+        rules = hashlib.sha256(self._backend.to_str().encode()).hexdigest()
+        named = [self._named_token(name) for name in _TEMPLATE_TOKENS]
+        return digest([rules, self._settings.get("chat_template"), named])
 
     def named_id(self, name: str) -> int | None:
         """The id of the token that the settings give a role, such as `eos_token`."""
@@ -83,26 +104,28 @@ class Tokenizer:
         return lengths
 
     def chat(self, messages: str | Sequence[Mapping[str, str]], opening: str = "") -> list[int]:
-        """The ids of a conversation, or of one user turn, then the answer's `opening`."""
-        require(self.has_chat_template, "this model has no chat template")
+        """Returns the ids of a conversation, or of one user turn, then of the answer's `opening`.
+
+        Only the template's own special tokens count: text that spells one stays text.
+        """
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
-        if not any(map(self.spells_special_token, [opening, *(t["content"] for t in messages)])):
-            return self.encode(self._render(messages) + opening, start=False, parse_special=True)
+        rendered = self._render(messages, add_generation_prompt=True)
+        return self._encode_rendered(rendered + self._escape(opening))
 
-        # Break up special tokens inside the messages, so that only the template's own count.
-        special = re.compile(f"({'|'.join(map(re.escape, self._specials))})")
-        wedge = uuid.uuid4().hex
+    def around_answer(
+        self, messages: Sequence[Mapping[str, str]], opening: str = ""
+    ) -> tuple[list[int], list[int]]:
+        """Returns a finished conversation's ids up to its answer's `opening`, and after its answer.
 
-        def break_up(text: str) -> str:
-            return special.sub(lambda match: wedge.join(match[0]), text)
-
-        rendered = self._render([{**t, "content": break_up(t["content"])} for t in messages])
-        ids = []
-        for piece in special.split(rendered + break_up(opening)):
-            is_special = piece in self._specials
-            ids += self.encode(piece.replace(wedge, ""), start=False, parse_special=is_special)
-        return ids
+        The answer is rendered as the assistant's turn, as a reward model reads it. That can differ
+        from `chat`, since a template may treat its last turn specially.
+        """
+        rest = uuid.uuid4().hex
+        answer = {"role": "assistant", "content": opening + rest}
+        parts = self._render([*messages, answer], add_generation_prompt=False).split(rest)
+        require(len(parts) == 2, "the model's chat template does not write the assistant's turn")
+        return self._encode_rendered(parts[0]), self._encode_rendered(parts[1])
 
     def ids_that_may_write(self, characters: str) -> list[int]:
         """Every token whose text can hold one of `characters`, or some of its bytes."""
@@ -124,17 +147,40 @@ class Tokenizer:
         token = self._settings.get(name)
         return token["content"] if isinstance(token, dict) else token
 
-    def _render(self, messages: Sequence[Mapping[str, str]]) -> str:
+    @functools.cached_property
+    def _special_pattern(self) -> re.Pattern[str]:
+        """Matches a special token, the longest where several begin alike, or nothing if none."""
+        tokens = sorted(self._specials, key=len, reverse=True)
+        return re.compile(f"({'|'.join(map(re.escape, tokens)) or '(?!)'})")
+
+    def _escape(self, text: str) -> str:
+        """Breaks up the special tokens that a text spells, so that they pass through as text."""
+        return self._special_pattern.sub(lambda match: _ESCAPE.join(match[0]), text)
+
+    def _encode_rendered(self, text: str) -> list[int]:
+        """Encodes a rendered template: its own special tokens as such, and escaped ones as text."""
+        if _ESCAPE not in text:
+            return self.encode(text, start=False, parse_special=True)
+        ids = []
+        for piece in self._special_pattern.split(text):
+            is_special = piece in self._specials
+            ids += self.encode(piece.replace(_ESCAPE, ""), start=False, parse_special=is_special)
+        return ids
+
+    def _render(self, messages: Sequence[Mapping[str, str]], *, add_generation_prompt: bool) -> str:
+        """Returns the chat template's text, with the messages escaped."""
+        require(self.has_chat_template, "this model has no chat template")
+        escaped = [{**turn, "content": self._escape(turn["content"])} for turn in messages]
         try:
             return self._template.apply_chat_template(  # type: ignore[attr-defined]
-                list(messages), tokenize=False, add_generation_prompt=True
+                escaped, tokenize=False, add_generation_prompt=add_generation_prompt
             )
         except jinja2.TemplateError as error:
             raise DlmjaxError(f"the model's chat template failed: {error}") from error
 
     @functools.cached_property
     def _template(self) -> object:
-        named = {name: self._named_token(name) for name in ("bos_token", "eos_token", "pad_token")}
+        named = {name: self._named_token(name) for name in _TEMPLATE_TOKENS}
         return _transformers().PreTrainedTokenizerFast(
             tokenizer_object=self._backend, chat_template=self._settings["chat_template"], **named
         )

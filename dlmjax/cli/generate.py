@@ -21,7 +21,9 @@ _TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 class Options:
     model: str = setting(MISSING, f"The model: {MODEL_HELP}.")
     prompt: str = setting(MISSING, "The text to answer.")
-    chat: bool = setting(True, "Use the model's chat template, if it has one.")
+    chat: bool | None = setting(
+        None, "Use the model's chat template, if it has one. Default: unless it is a base model."
+    )
     length: int = setting(64, "The most new tokens.")
     samples: int = setting(1, "How many answers.")
     temperature: float = setting(0.0, "0 takes the likeliest token.")
@@ -50,7 +52,8 @@ def run(options: Options) -> None:
     sampler.fit(checkpoint.config, options.model)
     if tokenizer is None:
         raise DlmjaxError(f"{options.model} has no tokenizer")
-    encode = tokenizer.chat if options.chat and tokenizer.has_chat_template else tokenizer.encode
+    wants_chat = checkpoint.is_chat if options.chat is None else options.chat
+    encode = tokenizer.chat if wants_chat and tokenizer.has_chat_template else tokenizer.encode
     prompt = checked_ids(encode(options.prompt), options.length, checkpoint.config, options.model)
 
     model = Model.from_checkpoint(checkpoint, options.dtype)

@@ -34,6 +34,8 @@ class Group(NamedTuple):
 class Sample(NamedTuple):
     tokens: Int[Array, "length"]
     written: Int[Array, ""]
+    max_tokens: Int[Array, ""]
+    """Its request's own length. It is traced, so that other lengths need no other program."""
     key: UInt32[Array, "2"]
     live: Bool[Array, ""]
     needs_check: Bool[Array, ""]
@@ -114,7 +116,7 @@ def _append(draw: Draw, roles: TokenRoles, sample: Sample, logits: Logits) -> Sa
     appended = sample._replace(
         tokens=jnp.where(jnp.arange(len(sample.tokens)) == sample.written, token, sample.tokens),
         written=written,
-        live=(written < len(sample.tokens)) & ~roles.ends_work[token] & ~non_finite,
+        live=(written < sample.max_tokens) & ~roles.ends_work[token] & ~non_finite,
         needs_check=sample.needs_check | roles.may_stop[token],
         non_finite=non_finite,
     )

@@ -31,7 +31,7 @@ class Layout(NamedTuple):
 
 
 def lay_out(
-    engine: Engine, length: int, requests: Sequence[Sequence[Job]], batch_size: int | None
+    engine: Engine, sampler_length: int, requests: Sequence[Sequence[Job]], batch_size: int | None
 ) -> Layout:
     """Many short samples of a long prompt share it. Others do better with a copy each."""
     config, dtype = engine.config, engine.dtype
@@ -39,13 +39,21 @@ def lay_out(
     prompts, samples = ceil_div(len(requests), engine.device_count), max(map(len, requests))
     longest = max(len(jobs[0].prompt) for jobs in requests)
     width = planning.reading_width(longest, longest, saturating)
+    sizes = [
+        (
+            planning.reading_width(len(job.prompt), len(job.prompt), saturating),
+            planning.reserved_length(job.length, sampler_length),
+        )
+        for job, *_ in requests
+    ]
+    length, positions = max(new for _, new in sizes), max(map(sum, sizes))
     slots = min(batch_size or saturating, prompts * samples)
 
     prompt_bytes = memory.cache_bytes(config, dtype, width)
     reading = memory.pass_bytes(config, dtype, width, predicted=2) + 2 * prompt_bytes
     reading *= min(prompts, ceil_div(saturating, width))
     own = ceil_div(length, COPIED_ROWS) * COPIED_ROWS
-    slot_bytes = memory.cache_bytes(config, dtype, own) + 12 * config.heads * (width + length)
+    slot_bytes = memory.cache_bytes(config, dtype, own) + 12 * config.heads * positions
     slot_bytes += memory.pass_bytes(config, dtype, positions=1, predicted=1)
 
     def fitting(wanted: int, each: int, *, is_asked: bool, reserved: int = 0) -> int:
@@ -60,7 +68,7 @@ def lay_out(
         )
         return Layout(groups, size, own, 1, width, longest)
 
-    capacity = planning.rung(width + length, 8)
+    capacity = planning.rung(min(positions, config.context), 8)
     each = slot_bytes + memory.cache_bytes(config, dtype, capacity - own)
     if not batch_size:
         slots = min(slots, max(FEW_SLOTS, _MOST_CACHE * memory.weight_bytes(config, dtype) // each))

@@ -60,7 +60,7 @@ class AutoregressiveSlots(Slots):
         self._requests = deque(requests)
         self._layout = layout = lay_out(engine, sampler.length, requests, batch_size)
         super().__init__(engine, endings, (layout.groups, layout.group_size))
-        self.state = self.idle_state(Sample, tokens=(sampler.length,), written=())
+        self.state = self.idle_state(Sample, tokens=(sampler.length,), written=(), max_tokens=())
         self._waiting = np.frompyfunc(lambda _: deque(), 1, 1)(np.empty(self.jobs.shape[:2]))
         self._groups = engine.allocate(self._group_shapes(layout))
         self._widths = {self._width(jobs[0].prompt) for jobs in requests}
@@ -88,8 +88,8 @@ class AutoregressiveSlots(Slots):
             opened[device].append(_Opened(self._requests.popleft()[0].prompt, groups))
         for device, group, place in np.argwhere(~self.state.live).tolist():
             if waiting := self._waiting[device, group]:
-                self.occupy(slot := (device, group, place), waiting.popleft())
-                self.state.written[slot] = 0
+                self.occupy(slot := (device, group, place), job := waiting.popleft())
+                self.state.written[slot], self.state.max_tokens[slot] = 0, job.length
         while any(opened):
             self._read_prompts(opened)
         if not self._requests and self._passes_since_reading >= _PASSES_BEFORE_SHRINKING:

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dlmjax.checkpoints.checkpoint import Checkpoint, open_checkpoint
+from dlmjax.checkpoints.checkpoint import PARTS_READ_AHEAD, Checkpoint, open_checkpoint
 from dlmjax.checkpoints.tokenizer import Tokenizer
 from dlmjax.decoding import presets
 from dlmjax.decoding.samplers import Autoregressive, Diffusion, Sampler, Stop
@@ -32,16 +32,18 @@ from dlmjax.runtime.scoring import MarkedTrace, Scored
 from dlmjax.runtime.slots import Finished, Generation, Job, Slots
 from dlmjax.settings import MAX_SAMPLES
 
-_PARTS_READ_AHEAD = 4
-
 Scorable = tuple[str, Sequence[str]] | MarkedTrace
 Prompt = str | Sequence[int] | np.ndarray
 
 
 class Request(NamedTuple):
+    """A prompt, and the generations wanted of it."""
+
     prompt: Prompt
     draws: Sequence[tuple[int, int]]
     """A seed and a sample number for each generation. With the prompt, they fix its randomness."""
+    length: int | None = None
+    """For an autoregressive sampler, this request's own most new tokens, at most the sampler's."""
 
 
 class Model:
@@ -72,7 +74,7 @@ class Model:
         memory.require_room([(checkpoint.name, config)], dtype)
         stored = jnp.dtype(memory.activation_dtype(dtype))
         weights: Weights = {}
-        for _, part in checkpoint.read_parts(_PARTS_READ_AHEAD):
+        for _, part in checkpoint.read_parts(PARTS_READ_AHEAD):
             part = {name: weight.astype(stored, copy=False) for name, weight in part.items()}
             part = replicate(part, jax.local_devices())
             weights |= jax.block_until_ready(in_fp8(config, part) if dtype == "fp8" else part)
@@ -148,13 +150,14 @@ class Model:
         if batch_size is not None:
             require_count("batch_size", batch_size)
         require(all(request.draws for request in requests), "a request needs at least one draw")
-        jobs = [
-            _jobs(index, self._ids(prompt, sampler.length), draws)
-            for index, (prompt, draws) in enumerate(requests)
-        ]
+        jobs = []
+        for index, request in enumerate(requests):
+            length = _own_length(request, sampler)
+            jobs.append(_jobs(index, self._ids(request.prompt, length), length, request.draws))
         endings = self._endings(engine.config, sampler.stop)
-        lengths = [len(first.prompt) + sampler.length for first, *_ in jobs]
-        for indices in planning.buckets(lengths):
+        prompts = [len(first.prompt) for first, *_ in jobs]
+        new_tokens = [planning.reserved_length(first.length, sampler.length) for first, *_ in jobs]
+        for indices in planning.request_buckets(prompts, new_tokens):
             bucket = [jobs[index] for index in indices]
             yield from _slots(engine, endings, sampler, bucket, batch_size).run()
 
@@ -263,14 +266,29 @@ def _slots(
     return AutoregressiveSlots(engine, endings, sampler, jobs, most)
 
 
-def _jobs(request: int, ids: np.ndarray, draws: Sequence[tuple[int, int]]) -> list[Job]:
+def _own_length(request: Request, sampler: Sampler) -> int:
+    """Returns the most new tokens of a request: its own length, or else the sampler's."""
+    if request.length is None:
+        return sampler.length
+    require(
+        isinstance(sampler, Autoregressive),
+        "a request's own length needs an autoregressive sampler",
+    )
+    require_count("a request's length", request.length, sampler.length)
+    return int(request.length)
+
+
+def _jobs(
+    request: int, ids: np.ndarray, length: int, draws: Sequence[tuple[int, int]]
+) -> list[Job]:
     """Keys come from the prompt's content, so its place in the list does not matter."""
     problem = hashlib.blake2b(ids.astype("<i4").tobytes(), digest_size=8)
     jobs = []
     for sample, (seed, number) in enumerate(draws):
         digest = problem.copy()
         digest.update(f"/{seed}/{number}".encode())
-        jobs.append(Job(request, sample, ids, np.frombuffer(digest.digest(), "<u4"), number == 0))
+        key = np.frombuffer(digest.digest(), "<u4")
+        jobs.append(Job(request, sample, ids, length, key, number == 0))
     return jobs
 
 

@@ -7,6 +7,8 @@ import numpy as np
 from dlmjax.models.arrays import ceil_div
 
 _LEAST_FILL = 0.5
+# In tokens. Requests' own lengths are rounded up to multiples of this, so that they share programs.
+_OWN_LENGTH_STEP = 256
 
 
 def rung(length: int, per_doubling: int = 16, finest: int = 16) -> int:
@@ -23,6 +25,24 @@ def buckets(lengths: Sequence[int]) -> list[list[int]]:
             groups.append([])
         groups[-1].append(index)
     return groups
+
+
+def reserved_length(own_length: int, sampler_length: int) -> int:
+    """Returns how many new tokens a request's cache has room for: its own length, rounded up."""
+    return min(sampler_length, rung(own_length, 4, _OWN_LENGTH_STEP))
+
+
+def request_buckets(prompts: Sequence[int], new_tokens: Sequence[int]) -> list[list[int]]:
+    """Groups the indices of requests that can share a set of slots, longest prompt first.
+
+    A bucket's requests are alike in their whole length and in their new tokens. So a long prompt
+    with a short answer does not size the slots of short prompts with long answers.
+    """
+    found = []
+    for alike in buckets([prompt + new for prompt, new in zip(prompts, new_tokens, strict=True)]):
+        for places in buckets([new_tokens[index] for index in alike]):
+            found.append(sorted((alike[at] for at in places), key=lambda index: -prompts[index]))
+    return found
 
 
 def reading_width(length: int, longest: int, saturating: int) -> int:

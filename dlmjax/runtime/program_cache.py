@@ -23,6 +23,7 @@ from jax.stages import Compiled
 
 from dlmjax import own_source
 from dlmjax.files import digest, staged
+from dlmjax.machine import cache_folder
 from dlmjax.models import hardware
 
 _LIBRARIES = ("jax", "flax", "numpy", "nvidia")
@@ -74,8 +75,7 @@ class Shelf(NamedTuple):
 def enable() -> None:
     if _folder() is not None:
         return
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    compilation_cache.set_cache_dir(str(home / "dlmjax" / "compiled"))
+    compilation_cache.set_cache_dir(str(cache_folder() / "compiled"))
     jax.config.update(_LEAST_SECONDS, 0.02)
     # JAX decides at its first compilation whether it has a cache; make it look again.
     compilation_cache.reset_cache()

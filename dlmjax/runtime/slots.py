@@ -35,6 +35,8 @@ class Job(NamedTuple):
     request: int
     sample: int
     prompt: np.ndarray
+    length: int
+    """The most new tokens."""
     key: np.ndarray
     bears_prompt: bool
     """Whether its cost includes the pass that the prompt's samples share."""
