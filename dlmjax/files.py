@@ -15,16 +15,17 @@ Json = dict[str, Any]
 
 
 def user_path(name: str | os.PathLike[str]) -> Path:
-    """A `~` that names nobody stays as it is, as in a shell."""
+    """Returns the path with `~` expanded. As in a shell, one that names nobody stays."""
     return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
 def read_json(path: Path) -> Json:
+    """Returns the object that a JSON file holds."""
     try:
         content = json.loads(path.read_bytes())
     except OSError as error:
         raise DlmjaxError(f"cannot read {path}: {error.strerror}") from error
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise DlmjaxError(f"{path} is not valid JSON: {error}") from error
     require(isinstance(content, dict), f"{path} must hold a JSON object")
     return content
@@ -35,17 +36,19 @@ def write_json(path: Path, content: Json) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Writes a file that appears whole or not at all."""
     with staged(path) as draft:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def digest(content: object) -> str:
-    """A short name for anything that JSON or `repr` can write."""
+    """Returns a short hash of anything that JSON or `repr` can write."""
     text = json.dumps(content, sort_keys=True, default=repr)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def require_vacant(folder: Path) -> None:
+    """Refuses a path that is neither absent nor an empty folder."""
     is_vacant = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
     require(is_vacant, f"{folder} already exists; remove it or choose another --out")
 

@@ -6,15 +6,18 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
+from dlmjax.errors import printable
+
 Item = TypeVar("Item")
 
 
 def track(items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
+    """Yields the items while a bar counts them."""
     return _bar(items, label, total)
 
 
 def track_batches(batches: Iterable[list[Item]], label: str, total: int) -> Iterator[list[Item]]:
-    """Counts the items in the batches."""
+    """Yields the batches while a bar counts the items in them."""
     with _bar(None, label, total) as bar:
         for batch in batches:
             yield batch
@@ -22,10 +25,13 @@ def track_batches(batches: Iterable[list[Item]], label: str, total: int) -> Iter
 
 
 def say(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
+    """Prints a message above any bar, with its control characters escaped."""
+    tqdm.write(printable(message), file=sys.stderr)
 
 
 def _bar(items: Any, label: str, total: int | None) -> Any:
-    """Quick work shows nothing, and a log file gets few updates."""
+    """Returns a bar that stays hidden for quick work, and updates a log file rarely."""
     interval = 0.1 if sys.stderr.isatty() else 10
-    return tqdm(items, label, total, mininterval=interval, delay=1, smoothing=0.05, unit="")
+    return tqdm(
+        items, printable(label), total, mininterval=interval, delay=1, smoothing=0.05, unit=""
+    )
