@@ -18,8 +18,8 @@ from dlmjax.runtime.scoring import mark_lines
 from dlmjax.settings import Grading, Stitch
 from dlmjax.tasks.code.grading import grade_programs
 from dlmjax.tasks.code.programs import has_closed_block, program_in
-from dlmjax.tasks.data_files import list_cell
 from dlmjax.tasks.questions import QUESTION_TASKS, DataFiles
+from dlmjax.tasks.rows import list_cell
 from dlmjax.training import alphabet
 from tests.support import TINY, TINY_EXPERTS, random_model, reference_data, reference_rows
 

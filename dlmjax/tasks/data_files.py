@@ -1,6 +1,5 @@
-"""Reads the rows of a JSON-lines, CSV or Parquet file; the first two may be gzipped."""
+"""Reads the rows of a JSON, JSON-lines, CSV or Parquet file, which may be gzipped."""
 
-import ast
 import contextlib
 import csv
 import gzip
@@ -9,126 +8,174 @@ import json
 import re
 import zlib
 from collections.abc import Callable, Iterator
-from decimal import Decimal
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
 from dlmjax.errors import DlmjaxError, require
 from dlmjax.files import Json
+from dlmjax.tasks.rows import KNOWN_COLUMNS, Row, column_key
 
 Item = TypeVar("Item")
+PlacedRow = tuple[str, Row]
+"""A phrase that says where a row is, such as `a.csv, line 3`, and the row."""
 
 MAX_BYTES = 256 * 2**20
 
-_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
+_VALUE_START = re.compile(r"[^\s\ufeff]")
+_DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar"}
+_HEADER_LINES = 50
+_HEADER_LENGTH = 100_000
+
+
+class TornLineError(DlmjaxError):
+    """A JSON file ends in the middle of its last line."""
 
 
 def read_each(path: Path, read_row: Callable[[Json], Item]) -> list[Item]:
-    """What `read_row` makes of each row. Its errors get the row's place in front."""
+    """Returns what `read_row` makes of each row. Its errors get the row's place in front."""
     items = []
-    for place, row in _read_rows(path):
-        try:
+    for place, row in read_rows(path):
+        with errors_at(place):
             items.append(read_row(row))
-        except DlmjaxError as error:
-            raise DlmjaxError(f"{place}: {error}") from error
     require(items, f"{path} holds no rows")
     return items
 
 
-def cell(row: Json, column: str, *, strip: bool = True) -> str:
-    value = row.get(column)
-    # `str` would write a small number with an exponent.
-    text = format(Decimal(repr(value)), "f") if isinstance(value, float) else str(value)
-    text = "" if value is None or text == "NaN" else text
-    require(text.strip(), f"`{column}` is missing or empty; the row has {list(row)}")
-    return text.strip() if strip else text
+@contextlib.contextmanager
+def errors_at(place: str) -> Iterator[None]:
+    """Puts a row's place in front of the errors that reading it raises."""
+    try:
+        yield
+    except DlmjaxError as error:
+        raise DlmjaxError(f"{place}: {error}") from error
+    except KeyError as error:  # From a `read_row` of the user's own.
+        raise DlmjaxError(f"{place}: {error} is missing") from error
 
 
-def object_cell(row: Json, column: str) -> Json:
-    content = row.get(column)
-    if not isinstance(content, dict):
-        text = cell(row, column)
-        try:  # A CSV cell holds it as JSON or, from pandas, as a Python literal.
-            content = ast.literal_eval(text) if text.startswith("{'") else json.loads(text)
-        except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError) as error:
-            raise DlmjaxError(f"`{column}` is not valid JSON") from error
-    if not isinstance(content, dict):
-        raise DlmjaxError(f"`{column}` must be an object")
-    return content
-
-
-def list_cell(row: Json, column: str) -> list[str]:
-    """A CSV cell holds it as JSON, or as pandas prints a list or an array, which has no commas."""
-    content: Any = row.get(column)
-    if not isinstance(content, list):
-        text = cell(row, column)
-        with contextlib.suppress(ValueError, SyntaxError, RecursionError):
-            if re.fullmatch(r"\[[\s,]*\]", _QUOTED.sub("", text)):
-                content = list(map(ast.literal_eval, _QUOTED.findall(text)))
-            content = json.loads(text)
-    is_texts = isinstance(content, list) and all(isinstance(item, str) for item in content)
-    require(is_texts, f"`{column}` must be a list of texts")
-    return content
-
-
-def _read_rows(path: Path) -> list[tuple[str, Json]]:
-    """Each row, after a phrase that says where it is."""
-    kind = Path(path.name.lower().removesuffix(".gz")).suffix
-    readers = {".jsonl": _json_lines, ".json": _json_lines, ".csv": _csv, ".parquet": _parquet}
-    require(kind in readers, f"{path}: the name must end in {', '.join(readers)}, or that and .gz")
+def read_rows(path: Path) -> Iterator[PlacedRow]:
+    """Yields each row with its place. The file's name says which form it has."""
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    require(
+        suffix in _READERS, f"{path}: the name must end in {', '.join(_READERS)}, or that and .gz"
+    )
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
         _require_size(len(content), path)
-        return list(readers[kind](content, path))
+        yield from _READERS[suffix](content, path)
     except UnicodeDecodeError as error:
         raise DlmjaxError(f"{path} is not UTF-8 text; save it as UTF-8") from error
-    except (OSError, EOFError, ValueError, zlib.error, csv.Error) as error:
-        raise DlmjaxError(
-            f"cannot read {path}: {getattr(error, 'strerror', 0) or error}"
-        ) from error
+    except (OSError, EOFError, ValueError, NotImplementedError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise DlmjaxError(f"cannot read {path}: {reason}") from error
 
 
-def _json_lines(content: bytes, path: Path) -> Iterator[tuple[str, Json]]:
-    for number, line in enumerate(io.StringIO(content.decode("utf-8-sig"), newline=None), 1):
-        if not line.strip():
-            continue
-        place = f"{path}, line {number}"
+def _as_text(content: bytes) -> io.TextIOWrapper:
+    return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig")
+
+
+def _json_rows(content: bytes, path: Path) -> Iterator[PlacedRow]:
+    """Yields the objects of a file that has them one after another, or in an array."""
+    text, decoder = _as_text(content).read(), json.JSONDecoder()
+    expected = "expected one JSON object a line, or an array of them"
+    line, start, end = 1, 0, 0
+    while found := _VALUE_START.search(text, end):
+        line += text.count("\n", start, found.start())
+        start, place = found.start(), f"{path}, line {line}"
         try:
-            row = json.loads(line)
+            value, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
-            reason = getattr(error, "msg", error)
-            raise DlmjaxError(f"{place}: expected one JSON object a line: {reason}") from error
-        require(isinstance(row, dict), f"{place}: expected one JSON object a line")
-        yield place, row
+            kind = DlmjaxError if "\n" in text[start:] else TornLineError
+            raise kind(f"{place}: {expected}: {error}") from error
+        if isinstance(value, dict) and ".jsonl" not in path.name.lower():
+            value = _unwrapped(value)
+        is_array = isinstance(value, list)
+        for number, item in enumerate(value if is_array else [value], 1):
+            item_place = f"{place}, item {number}" if is_array else place
+            require(isinstance(item, dict), f"{item_place}: {expected}")
+            yield item_place, Row(item.items())
 
 
-def _csv(content: bytes, path: Path) -> Iterator[tuple[str, Json]]:
-    text = io.StringIO(content.decode("utf-8-sig"), newline=None)
-    # Column names hold none of these, so the header tells which one the spreadsheet chose.
-    header = text.readline()
-    delimiter = max(",;\t", key=header.count)
-    text.seek(0)
-    is_spaced = f"{delimiter} " in header  # Otherwise a leading space may be a program's.
+def _unwrapped(content: Json) -> Any:
+    """Returns the rows that an object wraps, as d1's `generations`, or else the object itself."""
+    arrays = [
+        name
+        for name, value in content.items()
+        if isinstance(value, list) and value and isinstance(value[0], dict)
+    ]
+    is_row = any(column_key(name) in KNOWN_COLUMNS for name in content.keys() - arrays)
+    return content[arrays[0]] if len(arrays) == 1 and not is_row else content
+
+
+def _csv_rows(content: bytes, path: Path) -> Iterator[PlacedRow]:
     csv.field_size_limit(MAX_BYTES)  # The plus tests are far over the default.
-    rows = csv.DictReader(text, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
-    require(len(rows.fieldnames or ()) > 1, f"{path}: line 1 must name the columns")
-    for row in rows:
-        place = f"{path}, line {rows.line_num}"
-        require(not any(row.pop(None, ())), f"{place}: more cells than the header has names")
-        if any(cell and cell.strip() for cell in row.values()):
-            yield place, {column.strip().lower(): value for column, value in row.items()}
+    skipped, delimiter, header = _find_header(_as_text(content), path)
+    reader = csv.reader(
+        islice(_as_text(content), skipped, None),
+        delimiter=delimiter,
+        # Unless the header has such spaces, one that starts a cell may be a program's indent.
+        skipinitialspace=f"{delimiter} " in header,
+        strict=True,
+    )
+    place = f"{path}, line {skipped + 1}"
+    try:
+        names = _column_names(next(reader))
+        width = max(number for number, name in enumerate(names, 1) if name)
+        for cells in reader:
+            place = f"{path}, line {skipped + reader.line_num}"
+            require(
+                not "".join(cells[width:]).strip(),
+                f"{place}: more cells than the header has names; "
+                f"put quotes around a cell that holds a {_DELIMITERS[delimiter]}",
+            )
+            # Files that were joined repeat their header.
+            if "".join(cells).strip() and _column_names(cells) != names:
+                cells += [""] * (width - len(cells))
+                yield place, Row(zip(names[:width], cells, strict=False), delimiter)
+    except csv.Error as error:
+        raise DlmjaxError(f"{place}: the next row's quotes do not pair up: {error}") from error
 
 
-def _parquet(content: bytes, path: Path) -> Iterator[tuple[str, Json]]:
-    import pyarrow.parquet
+def _find_header(lines: Iterator[str], path: Path) -> tuple[int, str, str]:
+    """Returns the header's line number from 0, its delimiter and its text.
 
-    file = pyarrow.parquet.ParquetFile(io.BytesIO(content))
-    groups = map(file.metadata.row_group, range(file.num_row_groups))
-    _require_size(sum(group.total_byte_size for group in groups), path)
-    for number, row in enumerate(file.read().to_pylist(), 1):
-        yield f"{path}, row {number}", row
+    Titles, blank lines and Excel's `sep=;` may stand above it. It is the first line with two known
+    column names or, for a task with columns of its own, the first line with two cells.
+    """
+    first_with_cells = None
+    for number, line in enumerate(islice(lines, _HEADER_LINES)):
+        header = line[:_HEADER_LENGTH]
+        for delimiter in sorted(_DELIMITERS, key=header.count, reverse=True):
+            [cells] = csv.reader([header], delimiter=delimiter, skipinitialspace=True)
+            names = [column_key(name) for name in cells if name.strip()]
+            if len(KNOWN_COLUMNS.intersection(names)) > 1:
+                return number, delimiter, header
+            if len(names) > 1 and first_with_cells is None:
+                first_with_cells = number, delimiter, header
+    if first_with_cells is None:
+        raise DlmjaxError(f"{path} has no header: a line must name two columns or more")
+    return first_with_cells
+
+
+def _column_names(cells: list[str]) -> list[str]:
+    return [name.removeprefix("\ufeff").strip().lower() for name in cells]
+
+
+def _parquet_rows(content: bytes, path: Path) -> Iterator[PlacedRow]:
+    from dlmjax.tasks import parquet  # pyarrow is slow to import.
+
+    _require_size(parquet.unpacked_size(content, MAX_BYTES), path)
+    for number, row in enumerate(parquet.rows(content), 1):
+        yield f"{path}, row {number}", Row(row.items())
 
 
 def _require_size(size: int, path: Path) -> None:
     require(size <= MAX_BYTES, f"{path} is over the limit of {MAX_BYTES // 2**20} MiB, unpacked")
+
+
+_READERS = {
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), _json_rows),
+    **dict.fromkeys((".csv", ".tsv"), _csv_rows),
+    ".parquet": _parquet_rows,
+}

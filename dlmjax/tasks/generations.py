@@ -1,100 +1,177 @@
-"""Reads a file of solutions made elsewhere."""
+"""Reads a file of solutions made elsewhere, and gives each its problem."""
 
-import functools
-import re
 from collections import defaultdict
+from collections.abc import Hashable
 from pathlib import Path
 from typing import NamedTuple
 
-from dlmjax.errors import require
+from dlmjax.errors import quoted, require
 from dlmjax.files import Json
 from dlmjax.settings import MAX_ROLLOUTS
-from dlmjax.tasks.code.problems import Tests, plain_id
-from dlmjax.tasks.data_files import cell, object_cell, read_each
-from dlmjax.tasks.questions import DataFiles, Gold, Question, QuestionTask, numbers_and_target
+from dlmjax.tasks.claims import Claim, countdown_of, read_claim
+from dlmjax.tasks.countdown import Countdown
+from dlmjax.tasks.data_files import errors_at
+from dlmjax.tasks.golds import gold_key
+from dlmjax.tasks.ids import ProblemIndex
+from dlmjax.tasks.problem import Problem
+from dlmjax.tasks.questions import (
+    QUESTION_TASKS,
+    DataFiles,
+    Gold,
+    Question,
+    QuestionTask,
+)
+from dlmjax.tasks.rows import ID_COLUMNS, first_column, optional_cell
+from dlmjax.tasks.run_records import RECORD_LABELS, RunFolder, gym_problem, is_record, record_labels
 
-_RECORD_LABELS = ("problem", "seed", "sample")
-_TASK_ID_COLUMNS = ("task_id", "gold", "id")
+_TEXT_COLUMNS = ("generation", "generations", "completion", "response")
+# EvalPlus prefers `solution` to `completion`. In a maths set it is the reference, not an answer.
+_PROGRAM_COLUMNS = ("generation", "generations", "solution", "completion", "response")
 
 
 class Solution(NamedTuple):
+    """A row of generations, with its problem."""
+
     labels: Json
     """The columns that tell which row it is."""
     text: str
     gold: Gold
     question: str | None
+    finish: str | None = None
+    """How a run's record ended, such as `length`. `too_long` means that the model wrote nothing."""
+    problem: Problem | None = None
+    """Set for a record of compute matching, where the problem grades a bare answer itself."""
 
 
 def read_solutions(path: Path, task: QuestionTask, files: DataFiles) -> list[Solution]:
-    """A row's gold is its own, unless it has none or data is given: then its `id` finds it."""
+    """Returns each row with its problem.
 
-    @functools.cache
-    def questions() -> list[Question]:
-        return task.questions(files)
+    A row that has its own gold needs no data. If it has none, or data is given, its id or its
+    question finds the problem, which must agree with the rest of the row.
+    """
+    folder = RunFolder(path.parent)
+    rows = folder.rows(path)
+    if any(is_record(row) for _, row in rows):
+        _require_same_kind(folder.task_name(), task, path)
+    solutions, claims = [], []
+    for place, row in rows:
+        with errors_at(place):
+            solution, claim = (
+                _read_record(row, task, folder) if is_record(row) else _read_row(row, task)
+            )
+            require(
+                files.data or not (task.is_countdown and isinstance(claim.gold, str)),
+                "its `gold` is not Countdown's numbers and target; give its --task, or --data",
+            )
+        solutions.append(solution)
+        claims.append(claim)
 
-    @functools.cache
-    def by_task_id() -> dict[str, Question]:
-        return {plain_id(q.gold.task_id): q for q in questions() if isinstance(q.gold, Tests)}
+    wanted = [
+        number
+        for number, claim in enumerate(claims)
+        if not solutions[number].problem and (files.data or not _has_own_gold(claim, task))
+    ]
+    if wanted:
+        index = ProblemIndex(task, files, [claims[number] for number in wanted])
+        for number in wanted:
+            with errors_at(rows[number][0]):
+                text, gold = index.find(claims[number])
+            solutions[number] = solutions[number]._replace(question=text, gold=gold)
+        with errors_at(str(path)):
+            index.require_counting_from_zero()
+    return solutions
 
-    def asked(row: Json) -> tuple[Gold, str | None]:
-        if task.is_code and not _is_record(row):
-            task_id = cell(row, next((name for name in _TASK_ID_COLUMNS if name in row), "id"))
-            require(plain_id(task_id) in by_task_id(), f"the problems have no task {task_id}")
-            question = by_task_id()[plain_id(task_id)]
-            return question.gold, question.text
-        if files.data is None and row.get("gold") not in (None, ""):
-            if task.is_countdown:
-                require(
-                    str(row["gold"]).lstrip().startswith("{"),
-                    "its `gold` is not Countdown's numbers and target; give its --task, or custom",
-                )
-                question = numbers_and_target(object_cell(row, "gold"))
-                return question.gold, question.text
-            require(not isinstance(row["gold"], dict | list), "its `gold` is for another --task")
-            return cell(row, "gold"), str(row.get("question") or "") or None
-        number = cell(row, "problem" if _is_record(row) else "id").rpartition("/")[2]
+
+def read_rollouts(
+    path: Path, task: QuestionTask, files: DataFiles
+) -> list[tuple[Question, list[Solution]]]:
+    """Returns each problem with its solutions, in the file's order or in a run's own."""
+    solutions = read_solutions(path, task, files)
+    if all("problem" in each.labels for each in solutions):  # Records are written as they finish.
+        solutions.sort(key=lambda each: [each.labels[name] for name in RECORD_LABELS])
+    groups: dict[Hashable, list[Solution]] = defaultdict(list)
+    first_golds: dict[Hashable, str] = {}
+    for each in solutions:
         require(
-            re.fullmatch("[0-9]{1,9}", number) and int(number) < len(questions()),
-            f"`id` must end in a problem's number, from 0 to {len(questions()) - 1}",
+            each.problem is None or (task.is_countdown and isinstance(each.problem, Countdown)),
+            f"{path} answers the problems of another task",
         )
-        question = questions()[int(number)]
-        require(
-            task.is_countdown
-            or str(row.get("question") or question.text).split() == question.text.split(),
-            f"its `question` is not that of problem {number}",
-        )
-        return question.gold, question.text
-
-    def solution(row: Json) -> Solution:
-        column = "text" if _is_record(row) else "generation"
-        require(column in row, f"`generation` is missing; the row has {list(row)}")
-        require(not isinstance(row[column], list | dict), "`generation` must be one text")
-        text = "" if row[column] is None else row[column]
-        names = _RECORD_LABELS if _is_record(row) else ("id", "task_id", "run")
-        labels: Json = {name: row[name] for name in names if name in row}
-        return Solution(labels, str(text), *asked(row))
-
-    if files.data or task.is_code:
-        questions()  # So that a fault in the problems is not laid to a row of this file.
-    return read_each(path, solution)
-
-
-def _is_record(row: Json) -> bool:
-    """Whether it is a line of one of a run folder's stages."""
-    return row.keys() >= {"text", *_RECORD_LABELS}
+        require(each.question, f"{path}: each row needs its `question`, or give --data")
+        words, number = " ".join(str(each.question).split()), each.labels.get("problem")
+        gold: Hashable = each.gold
+        if isinstance(each.gold, str):
+            ids = repr([each.labels.get(name) for name in ID_COLUMNS])
+            first = first_golds.setdefault((number, words, ids), each.gold)
+            gold = gold_key(each.gold)
+            require(
+                gold == gold_key(first),
+                f"{path}: the question {quoted(words)} has two golds, {quoted(first)} and "
+                f"{quoted(each.gold)}; make them agree, or give the two problems an `id` each",
+            )
+        groups[number, words, gold].append(each)
+    largest = max(map(len, groups.values()))
+    require(largest <= MAX_ROLLOUTS, f"{path}: a question has over {MAX_ROLLOUTS} traces")
+    return [(Question(str(group[0].question), group[0].gold), group) for group in groups.values()]
 
 
 def read_groups(
     path: Path, task: QuestionTask, files: DataFiles
 ) -> list[tuple[Question, list[str]]]:
-    """Each question with its solutions, in the order of first appearance."""
-    groups = defaultdict(list)
-    for solution in read_solutions(path, task, files):
-        require(solution.question, f"{path}: each row needs its `question`, or give --data")
-        question = str(solution.question)
-        groups[Question(question if task.is_code else question.strip(), solution.gold)].append(
-            solution.text
-        )
-    largest = max(map(len, groups.values()))
-    require(largest <= MAX_ROLLOUTS, f"{path}: a question has over {MAX_ROLLOUTS} traces")
-    return list(groups.items())
+    """Returns what `read_rollouts` does, with only the solutions' texts."""
+    groups = read_rollouts(path, task, files)
+    return [(question, [each.text for each in solutions]) for question, solutions in groups]
+
+
+def _read_row(row: Json, task: QuestionTask) -> tuple[Solution, Claim]:
+    """Returns a row's solution, with the gold that it gives itself if any, and its claim."""
+    columns = _PROGRAM_COLUMNS if task.is_code else _TEXT_COLUMNS
+    column = next((name for name in columns if name in row), None)
+    require(column, f"`generation` is missing; the row has {list(row)}")
+    claim = read_claim(row, task)
+    require(claim.ids or claim.is_checkable, f"it needs a `gold` or an `id`, but has {list(row)}")
+    labels = {name: row[name] for name in (*ID_COLUMNS, "run") if name in row}
+    return Solution(labels, _text(row, str(column)), claim.gold or "", _asked(claim)), claim
+
+
+def _read_record(record: Json, task: QuestionTask, folder: RunFolder) -> tuple[Solution, Claim]:
+    """Does for a run's record what `_read_row` does, with the problem that the run listed."""
+    labels = record_labels(record)
+    listed = folder.problem(labels["problem"]) or record
+    require(
+        first_column(listed, ("question", "gold")),
+        f"it is a run's record, and no problems.jsonl beside it lists problem {labels['problem']}; "
+        "keep the file in its run folder",
+    )
+    if (problem := gym_problem(listed)) is None:
+        claim = read_claim(listed, task)
+    else:
+        claim = Claim({}, None, countdown_of(listed) if isinstance(problem, Countdown) else None)
+    text, finish = _text(record, "text"), record.get("finish")
+    return Solution(labels, text, claim.gold or "", _asked(claim), finish, problem), claim
+
+
+def _asked(claim: Claim) -> str | None:
+    """Returns the claim's question. Countdown is always asked in dlmjax's own words."""
+    return claim.gold.question if isinstance(claim.gold, Countdown) else claim.question
+
+
+def _text(row: Json, column: str) -> str:
+    require(
+        not isinstance(row.get(column), list | dict),
+        f"`{column}` must be one text; give each sample a row of its own",
+    )
+    return optional_cell(row, column)
+
+
+def _has_own_gold(claim: Claim, task: QuestionTask) -> bool:
+    """Whether the claim is enough to grade by. Code needs tests, and Countdown its numbers."""
+    return isinstance(claim.gold, Countdown if task.is_countdown else str) and not task.is_code
+
+
+def _require_same_kind(run_task: str | None, task: QuestionTask, path: Path) -> None:
+    """Refuses to grade a run's programs as maths, its maths as Countdown, and so on."""
+    other = QUESTION_TASKS.get(str(run_task), task)
+    require(
+        (other.is_code, other.is_countdown) == (task.is_code, task.is_countdown),
+        f"{path} is from a run of {run_task}; give --task={run_task}",
+    )

@@ -9,9 +9,10 @@ from typing import NamedTuple
 from dlmjax.errors import DlmjaxError, require, require_choice
 from dlmjax.files import Json
 from dlmjax.tasks.countdown import Countdown
-from dlmjax.tasks.data_files import cell, object_cell, read_each
+from dlmjax.tasks.data_files import read_each
 from dlmjax.tasks.mini_sudoku import MiniSudoku
 from dlmjax.tasks.problem import Problem
+from dlmjax.tasks.rows import cell, object_cell, optional_cell
 
 
 class Split(NamedTuple):
@@ -30,14 +31,18 @@ SPLITS = {
 
 @dataclass(frozen=True)
 class Task:
+    """A reasoning-gym data set, its settings, and the class of its problems."""
+
     dataset: str
     kind: type[Problem]
     settings: Mapping[str, int] = field(default_factory=dict)
 
     def generate(self, split: str, limit: int | None = None) -> list[Problem]:
+        """Returns the first `limit` problems of a split, from the generator."""
         return list(map(self.read_row, self.rows(split, limit)))
 
     def rows(self, split: str, limit: int | None = None) -> Iterable[Json]:
+        """Returns the generator's rows for a split."""
         try:
             import reasoning_gym
         except ImportError as error:
@@ -47,7 +52,7 @@ class Task:
         return reasoning_gym.create_dataset(self.dataset, seed=seed, size=size, **self.settings)
 
     def read(self, path: Path) -> dict[str, list[Problem]]:
-        """A file's problems by split. A row that names no split is a test problem."""
+        """Returns a file's problems by split. A row that names no split is a test problem."""
         splits: dict[str, list[Problem]] = {}
         for split, problem in read_each(path, lambda row: (_split_of(row), self.read_row(row))):
             splits.setdefault(split, []).append(problem)
@@ -55,6 +60,7 @@ class Task:
         return splits
 
     def read_row(self, row: Json) -> Problem:
+        """Returns a row's problem, after checking that the row's answer solves it."""
         question, answer = cell(row, "question", strip=False), cell(row, "answer")
         problem = self.kind.from_metadata(question, answer, object_cell(row, "metadata"))
         require(
@@ -74,12 +80,13 @@ TASKS = {
 
 
 def _split_of(row: Json) -> str:
-    split = str(row.get("split") or "test").strip().lower()
+    split = optional_cell(row, "split").strip().lower() or "test"
     require_choice("split", split, SPLITS)
     return split
 
 
 def require_disjoint(splits: Mapping[str, list[Problem]]) -> None:
+    """Refuses splits that share a problem, in any wording."""
     for (name, problems), (other_name, others) in combinations(splits.items(), 2):
         contents = {problem.content for problem in problems}
         for other in others:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from dlmjax.errors import require
 from dlmjax.files import Json
 from dlmjax.tasks.code.programs import is_body, is_python
-from dlmjax.tasks.data_files import cell, list_cell
+from dlmjax.tasks.rows import cell, list_cell
 
 # HumanEval+ 32 unpacks the root, a float, and so fails every solution.
 _BROKEN_ROOT_CHECK = "assert _poly(*candidate(*inp), inp) <= 0.0001"
