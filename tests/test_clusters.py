@@ -127,10 +127,10 @@ def test_a_preempted_job_is_submitted_again_as_it_was():
 
 
 def test_a_job_may_use_the_commands_compiled_programs(monkeypatch):
-    monkeypatch.setattr(own_source, "_vouched", None)
+    monkeypatch.setattr(own_source, "_snapshot", None)
     monkeypatch.setattr(slurm, "claim_most_memory", lambda: None)
     seen = []
-    slurm._Job(lambda _: seen.append(own_source.fingerprint()))(Stitch())
+    slurm._Job(lambda _: seen.append(own_source.digest()))(Stitch())
     assert seen[0] is not None
 
 

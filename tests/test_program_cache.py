@@ -1,13 +1,15 @@
 """Programs kept by source are reused without tracing, and only where that is safe."""
 
 import os
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import jax
+import jax.numpy as jnp
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
 from dlmjax import Autoregressive, Draw, own_source, presets
+from dlmjax.decoding.fill_rules import LeftmostThen, Threshold
 from dlmjax.runtime import program_cache, programs
 from tests.support import TINY, TINY_DIFFUSION, outcome, random_model
 
@@ -19,9 +21,10 @@ def run(tmp_path, monkeypatch):
     """Generates with a new model, and gives the outcome and whether anything was traced."""
     lowered, lower = [], programs.Programs._lower
     monkeypatch.setattr(programs.Programs, "_lower", lambda *a: lowered.append(1) or lower(*a))
-    monkeypatch.setattr(program_cache, "_can_shelve", lambda device: True)
+    monkeypatch.setattr(program_cache, "_can_save", lambda device: True)
     monkeypatch.setattr(own_source, "__file__", str(tmp_path / "own_source.py"))
-    monkeypatch.setattr(own_source, "_vouched", None)
+    monkeypatch.setattr(own_source, "_snapshot", None)
+    monkeypatch.setattr(own_source, "_has_run_user_code", False)
     (tmp_path / "models").mkdir()
     (tmp_path / "models" / "layer.py").write_text("depth = 1")
 
@@ -50,7 +53,7 @@ def run(tmp_path, monkeypatch):
 
 def test_a_second_start_traces_nothing_unless_a_setting_differs(run, tmp_path):
     run()
-    own_source.vouch()
+    own_source.take_snapshot()
     diffusion = TINY_DIFFUSION, presets.stitching(length=4, block_length=4)
     (greedy, _), (filled, _) = run(), run(*diffusion)
     assert (run(), run(*diffusion)) == ((greedy, False), (filled, False))
@@ -64,29 +67,70 @@ def test_a_second_start_traces_nothing_unless_a_setting_differs(run, tmp_path):
 
 def test_programs_are_kept_only_for_dlmjaxs_own_unchanged_source(run, tmp_path):
     run()
-    own_source.vouch()
+    own_source.take_snapshot()
     os.utime(tmp_path / "models" / "layer.py", (0, 0))
     run()
     assert not (tmp_path / "by-source").exists()
 
 
-def test_a_shelf_belongs_to_one_source_precision_and_set_of_flags(run, tmp_path, monkeypatch):
+def test_an_edited_fill_rule_of_a_users_never_gets_the_old_ones_program(run, tmp_path):
+    def fill_order(first):
+        @dataclass(frozen=True)
+        class Rule:
+            def __call__(self, block):
+                return jnp.arange(4) == (first + block.passes) % 4
+
+        sampler = presets.fastdllm_llada(length=4, block_length=4, cache="none")
+        (_, _, order, *_), _ = run(TINY_DIFFUSION, replace(sampler, fill=LeftmostThen(Rule())))
+        return order
+
+    own_source.take_snapshot()
+    assert (fill_order(0), fill_order(1)) == ([0, 1, 2, 3], [0, 3, 1, 2])
+    assert not (tmp_path / "by-source").exists()
+
+
+def test_only_plain_values_and_dlmjaxs_own_types_have_a_description():
+    class Cutoff(float):
+        pass
+
+    namesake = type("Threshold", (Threshold,), {"__module__": Threshold.__module__})
+    for foreign in (
+        namesake(0.5),
+        Threshold(Cutoff(0.5)),
+        LeftmostThen(lambda block: block.masked),
+    ):
+        assert program_cache.describe({"rules": (Threshold(0.5), foreign)}) is None
+    own = [presets.dream(alg_temp=0.1), presets.dream(alg_temp=0.2), presets.llada2(), TINY]
+    assert len(set(map(program_cache.describe, own)) - {None}) == 4
+
+
+def test_nothing_is_kept_or_reused_once_a_users_script_has_run(run):
+    own_source.take_snapshot()
+    assert [was_traced for _, was_traced in (run(), run())] == [True, False]
+    own_source.note_user_code()
+    own_source.take_snapshot()
+    assert [was_traced for _, was_traced in (run(), run())] == [True, True]
+
+
+def test_a_folder_belongs_to_one_source_precision_and_set_of_flags(run, tmp_path, monkeypatch):
     def folder(precision="default"):
-        own_source.vouch()
-        return program_cache.open_shelf(random_model(TINY).programs.devices, precision).folder
+        own_source.take_snapshot()
+        return program_cache.open_cache(jax.local_devices(), precision, []).folder
 
     folders = [folder(), folder(), folder("highest")]
     (tmp_path / "models" / "layer.py").write_text("depth = 2")
     folders.append(folder())
+    (tmp_path / "anywhere_else.py").write_text("rule = 1")
+    folders.append(folder())
     monkeypatch.setenv("JAX_THREEFRY_PARTITIONABLE", "false")
-    assert folders[0] == folders[1] and len({*folders, folder()}) == 4
+    assert folders[0] == folders[1] and len({*folders, folder()}) == 5
 
 
-def test_only_the_shelves_used_last_are_kept(run, tmp_path):
+def test_only_the_folders_used_last_are_kept(run, tmp_path):
     for age in range(10):
-        (shelf := tmp_path / "by-source" / f"old-{age}").mkdir(parents=True)
-        os.utime(shelf, (100 - age, 100 - age))
-    own_source.vouch()
+        (old := tmp_path / "by-source" / f"old-{age}").mkdir(parents=True)
+        os.utime(old, (100 - age, 100 - age))
+    own_source.take_snapshot()
     assert [was_traced for _, was_traced in (run(), run())] == [True, False]
     assert sorted(path.name[-1] for path in tmp_path.glob("*/old-*")) == list("0123456")
 

@@ -31,7 +31,7 @@ _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 
 def launch(*command: str) -> NoReturn:
     """What dlmjax's own scripts call. A user's script calls `main`."""
-    own_source.vouch()
+    own_source.take_snapshot()
     sys.exit(main([*command, *sys.argv[1:]]))
 
 

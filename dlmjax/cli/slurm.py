@@ -22,7 +22,7 @@ class _Job:
     run: Callable[[Any], object]
 
     def __call__(self, options: Launch) -> None:
-        own_source.vouch()  # A job is a new process, whatever submitted it.
+        own_source.take_snapshot()  # A job is a new process, whatever submitted it.
         claim_most_memory()
         self.run(options)
 

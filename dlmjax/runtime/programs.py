@@ -58,14 +58,11 @@ class Call(NamedTuple):
         leaves, structure = jax.tree.flatten(self.arrays[self.program.shared :])
         return self.program, *self.static.items(), structure, *(leaf.shape for leaf in leaves)
 
-    def description(self) -> str:
-        """The same in every process."""
-        function, *settings = vars(self.program).values()
+    def description(self) -> str | None:
+        """Names its program in any process, or is None if it would trace code that is not ours."""
+        code = program_cache.describe((self.program, self.static))
         leaves, structure = jax.tree.flatten(self.arrays)
-        shapes = [(leaf.shape, leaf.dtype.name) for leaf in leaves]
-        return repr(
-            (function.__module__, function.__name__, settings, self.static, structure, shapes)
-        )
+        return code and repr((code, structure, [(leaf.shape, leaf.dtype.name) for leaf in leaves]))
 
 
 Kin = Callable[[], Iterable[Call]]
@@ -80,7 +77,7 @@ class Programs:
     """One model's compiled programs, by function, static settings and shapes."""
 
     def __init__(self, dtype: str, on: Sequence[jax.Device]) -> None:
-        program_cache.enable()
+        program_cache.enable_jax_cache()
         self.devices = tuple(on)
         self.compile_seconds = self._idle_since = 0.0
         self.peak_bytes = 0
@@ -138,23 +135,24 @@ class Programs:
     def _compile(self, calls: Sequence[Call]) -> None:
         started = time.perf_counter()
         missing = {call.key(): call for call in calls if call.key() not in self._compiled}
-        shelf = program_cache.open_shelf(self.devices, self._precision)
+        descriptions = {key: call.description() for key, call in missing.items()}
+        on_disk = program_cache.open_cache(self.devices, self._precision, [*descriptions.values()])
         with (
-            shelf.in_place_of_jax(),
+            on_disk.in_place_of_jax(),
             ThreadPoolExecutor(core_count()) as pool,
             _without_collection(),
         ):
-            kept = list(pool.map(shelf.load, map(Call.description, missing.values())))
+            loaded = dict(zip(missing, pool.map(on_disk.load, descriptions.values()), strict=True))
             compiling = {
                 key: pool.submit(_compile, self._lower(call), call.program)
-                for (key, call), executable in zip(missing.items(), kept, strict=True)
-                if executable is None
+                for key, call in missing.items()
+                if loaded[key] is None
             }
-            for (key, call), executable in zip(missing.items(), kept, strict=True):
+            for key, executable in loaded.items():
                 if executable is None:
                     executable = compiling[key].result()
                     # Saving would hold up tracing, but not the compilations that are left.
-                    shelf.save(call.description(), executable)
+                    on_disk.save(descriptions[key], executable)
                 self._compiled[key] = _Compiled(executable, _working_bytes(executable))
         self.compile_seconds += time.perf_counter() - started
 
