@@ -2,15 +2,17 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
+import tokenizers
 
 import dlmjax
 from dlmjax import DlmjaxError
 from dlmjax.checkpoints.checkpoint import open_checkpoint
-from dlmjax.checkpoints.tokenizer import read_tokenizer
+from dlmjax.checkpoints.tokenizer import Tokenizer, read_tokenizer
 from dlmjax.training import alphabet
-from tests.support import ROOT, SMOLLM, reference
+from tests.support import ROOT, SMOLLM, TINY, random_model, reference
 
 DREAM = "checkpoints/Dream-v0-Instruct-7B"
 
@@ -82,3 +84,16 @@ def test_a_character_that_spans_tokens_counts_for_the_last_of_them():
     assert sum(lengths) == len(text)
     assert 0 in lengths
     assert lengths[-3:] == [len(" costs"), 1, 1]
+
+
+def test_a_text_gets_the_start_token_of_a_tokenizer_that_adds_one(tmp_path):
+    alphabet.build_tokenizer().save(tmp_path)
+    backend = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    start = [("<|endoftext|>", alphabet.END_ID)]
+    backend.post_processor = tokenizers.processors.TemplateProcessing(
+        "<|endoftext|> $A", special_tokens=start
+    )
+    config = replace(TINY, vocab_size=alphabet.VOCAB_SIZE)
+    model = random_model(config, tokenizer=Tokenizer(backend, {}))
+    assert (model.logits("hi") == model.logits([alphabet.END_ID, *b"hi"])).all()
+    assert model.tokenizer.encode("hi", start=False) == [*b"hi"]

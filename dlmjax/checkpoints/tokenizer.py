@@ -77,9 +77,9 @@ class Tokenizer:
         return any(token in text for token in self._specials)
 
     def encode(self, text: str, *, start: bool = True, parse_special: bool = False) -> list[int]:
-        """Text that looks like a special token stays text, unless `parse_special` is set.
+        """Returns a text's ids, after the start token if the tokenizer adds one and `start` is set.
 
-        `start` adds the start token, for tokenizers that have one.
+        Text that spells a special token stays text, unless `parse_special` is set.
         """
         require(not re.search("[\ud800-\udfff]", text), "the text is not valid Unicode")
         self._backend.encode_special_tokens = not parse_special

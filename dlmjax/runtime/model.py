@@ -111,10 +111,11 @@ class Model:
         seed: int = 0,
         batch_size: int | None = None,
     ) -> list[list[Generation]]:
-        """`samples` generations for each prompt. Texts are plain: no template, no special tokens.
+        """Returns `samples` generations for each prompt.
 
-        The default sampler is greedy, for 64 tokens. `batch_size` is the most samples in flight
-        on a device.
+        A text gets the tokenizer's start token, if it adds one, and no chat template. Ids are
+        taken as they are. The default sampler is greedy, for 64 tokens. `batch_size` is the most
+        samples in flight on a device.
         """
         require(not isinstance(prompts, str), "prompts must be a list: put one prompt in brackets")
         require_count("samples", samples, MAX_SAMPLES)
@@ -178,11 +179,9 @@ class Model:
         for index, trace in enumerate(traces):
             if not isinstance(trace, MarkedTrace):
                 trace = scoring.mark(self.config, self._tokenizer(), *trace)
+            trace = trace.up_to_last_marker()
             if len(trace.ids) <= self.config.context:
-                ids = self._ids(trace.ids, new_tokens=0)
-                is_marked = all(0 <= marker < len(ids) for marker in trace.markers)
-                require(is_marked, "a marker's position is outside its trace")
-                fitting[index] = trace._replace(ids=ids)
+                fitting[index] = trace._replace(ids=self._ids(trace.ids, new_tokens=0))
         scored = scoring.step_rewards(self._engine(self.config), list(fitting.values()))
         by_index = dict(zip(fitting, scored, strict=True))
         return [by_index.get(index, Scored(None, Cost())) for index in range(len(traces))]
@@ -206,7 +205,7 @@ class Model:
             if self._tokenizer().spells_special_token(prompt):
                 warnings.warn(
                     "a prompt spells a special token, which stays plain text; for a rendered "
-                    "template pass model.tokenizer.encode(text, parse_special=True)",
+                    "template pass model.tokenizer.encode(text, start=False, parse_special=True)",
                     stacklevel=3,
                 )
             prompt = self._tokenizer().encode(prompt)
