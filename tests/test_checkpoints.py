@@ -76,7 +76,8 @@ def test_every_published_config_has_its_stated_parameter_count():
         "Qwen3-8B": 8_190_735_360,
         "phi-4": 14_659_507_200,
     }
-    configs = list(reference("checkpoints").rglob("config*.json"))
+    root = reference("checkpoints")
+    configs = {path for name in stated for path in root.glob(f"{name}*/**/config*.json")}
     assert len(configs) >= 18
     for path in configs:
         count = next(count for name, count in stated.items() if f"/{name}" in str(path))
@@ -217,3 +218,14 @@ def test_a_converted_folder_that_was_changed_is_refused(tmp_path):
     edit_json(out / "config.json", n_layers=1)
     with pytest.raises(DlmjaxError, match=r"disagree on .*layers\.1"):
         open_checkpoint(out)
+
+
+def test_a_folder_converted_by_the_first_release_is_its_source():
+    """Both folders were written by dlmjax 0.1.0, which also gave these logits."""
+    folders = [ROOT / "tests" / "formats" / name for name in ("converted-1", "converted-1-source")]
+    converted, source = (dlmjax.load(folder, dtype="float32").logits("2+2") for folder in folders)
+    np.testing.assert_array_equal(converted, source)
+    np.testing.assert_allclose(converted[-1, :3], [0.22803, -0.04612, -2.27858], atol=1e-4)
+    converted, source = map(open_checkpoint, folders)
+    assert (converted.identity, converted.fingerprint) == (source.identity, source.fingerprint)
+    assert converted.is_chat

@@ -21,8 +21,9 @@ def hub(tmp_path, monkeypatch):
     shutil.copytree(BUNDLED / "small-qwen", snapshot, ignore=shutil.ignore_patterns("model*"))
 
     def snapshot_download(repository, revision, allow_patterns, dry_run=False, **_):
-        assert dry_run or "model*.safetensors" not in allow_patterns
-        return [SimpleNamespace(file_size=15_200_000_000, will_download=True)]
+        assert dry_run or "model.safetensors" not in allow_patterns
+        size = 15_200_000_000
+        return [SimpleNamespace(filename="model.safetensors", file_size=size, will_download=True)]
 
     monkeypatch.setattr(
         huggingface_hub, "hf_hub_download", lambda *_, **__: snapshot / "config.json"

@@ -1,12 +1,13 @@
 """Weights in the hub's layout: safetensors files, with an index if there are several."""
 
 import contextlib
+import fnmatch
 import functools
 import hashlib
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ from dlmjax.models.weights import Weights, weight_shapes
 
 SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
+PICKLED_FILES = "pytorch_model*.bin"
 
 _NUMPY_DTYPES = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
 # Small enough to be hashed while it is still in a core's cache.
@@ -169,7 +171,36 @@ def write_hub_weights(folder: Path, weights: Weights, config: ModelConfig, famil
     (folder / SINGLE_FILE).chmod(folder.stat().st_mode & 0o666)
 
 
+def indexed_files(folder: Path) -> list[str]:
+    """Returns the names of the shards that the folder's index lists, if it has one."""
+    index = folder / INDEX_FILE
+    if not index.exists():
+        return []
+    weight_map = read_json(index).get("weight_map")
+    if not (weight_map and isinstance(weight_map, Mapping)):
+        raise DlmjaxError(f"{index} has no weight_map")
+    names = sorted(set(map(str, weight_map.values())))
+    for name in names:
+        require(Path(name).name == name, f"{index} names {name}, which is outside its folder")
+    return names
+
+
+def weight_files(folder: Path, present: Collection[str], label: str) -> list[str]:
+    """Chooses the files that hold the weights, given those `present` in a folder or repository."""
+    # As in transformers, a single file wins over an index left from an earlier save.
+    if names := [SINGLE_FILE] if SINGLE_FILE in present else indexed_files(folder):
+        return names
+    require(
+        not fnmatch.filter(present, PICKLED_FILES),
+        f"{label} has its weights only in PyTorch's .bin files, which dlmjax does not read; make "
+        "safetensors with transformers: AutoModelForCausalLM.from_pretrained(SOURCE, dtype='auto')"
+        ".save_pretrained(FOLDER), and copy the tokenizer's files there",
+    )
+    raise DlmjaxError(f"{label} has no weights: neither {SINGLE_FILE} nor {INDEX_FILE}")
+
+
 def has_all_files(folder: Path) -> bool:
+    """Says whether all of the weights' files are in the folder."""
     try:
         return bool(list(_shards(folder)))
     except DlmjaxError:
@@ -207,17 +238,8 @@ def _read_pieces(path: Path, span: range) -> Iterator[bytes]:
 
 
 def _shards(folder: Path) -> Iterator[Path]:
-    # As in transformers, a single file wins over an index left from an earlier save.
-    if (folder / SINGLE_FILE).exists():
-        yield folder / SINGLE_FILE
-        return
-    index = folder / INDEX_FILE
-    require(index.exists(), f"{folder} has no weights: neither {SINGLE_FILE} nor {INDEX_FILE}")
-    weight_map = read_json(index).get("weight_map")
-    if not isinstance(weight_map, Mapping):
-        raise DlmjaxError(f"{index} has no weight_map")
-    for name in sorted(set(map(str, weight_map.values()))):
-        require(Path(name).name == name, f"{index} names {name}, which is outside its folder")
+    present = [path.name for path in folder.iterdir()]
+    for name in weight_files(folder, present, str(folder)):
         require((folder / name).is_file(), f"{folder}: the shard {name} is missing")
         yield folder / name
 

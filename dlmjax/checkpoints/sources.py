@@ -1,6 +1,7 @@
 """Finds the folder that a bundled name, a path or a hub id stands for."""
 
 import contextlib
+import glob
 import os
 import re
 from collections.abc import Iterator
@@ -10,7 +11,14 @@ from typing import Any, NamedTuple
 from tqdm import tqdm
 
 from dlmjax.checkpoints.hub_config import parse_config
-from dlmjax.checkpoints.hub_weights import INDEX_FILE, has_all_files
+from dlmjax.checkpoints.hub_weights import (
+    INDEX_FILE,
+    PICKLED_FILES,
+    SINGLE_FILE,
+    has_all_files,
+    indexed_files,
+    weight_files,
+)
 from dlmjax.checkpoints.tokenizer import TOKENIZER_FILES
 from dlmjax.errors import DlmjaxError, one_line, require
 from dlmjax.files import read_json, user_path
@@ -18,8 +26,8 @@ from dlmjax.files import read_json, user_path
 BUNDLED = Path(__file__).parent.parent / "bundled"
 
 _HUB_ID = re.compile(r"(?P<repository>\w[\w.-]*/[\w.-]+)(@(?P<revision>[\w./-]+))?")
-_SMALL_FILES = ["generation_config.json", INDEX_FILE, *TOKENIZER_FILES]
-_WEIGHT_FILES = ["model*.safetensors"]
+_ADAPTER_CONFIG = "adapter_config.json"
+_SMALL_FILES = ["generation_config.json", INDEX_FILE, _ADAPTER_CONFIG, *TOKENIZER_FILES]
 
 
 class _NoBar(tqdm):
@@ -28,6 +36,8 @@ class _NoBar(tqdm):
 
 
 class Source(NamedTuple):
+    """Where a checkpoint's files are."""
+
     folder: Path
     revision: str | None
     """The hub's commit, where there is one."""
@@ -35,32 +45,47 @@ class Source(NamedTuple):
     """Set while the weights are still on the hub."""
 
     def fetch_weights(self) -> None:
+        """Downloads the weights' files that are not cached yet."""
         if self.repository:
-            self._download_weights()
+            self._snapshot([glob.escape(file.filename) for file in self._weights_on_hub()])
 
     def bytes_to_fetch(self) -> int:
-        files = self._download_weights(dry_run=True) if self.repository else ()
+        """Returns how much `fetch_weights` would download."""
+        files = self._weights_on_hub() if self.repository else ()
         return sum(file.file_size for file in files if file.will_download)
 
-    def _download_weights(self, dry_run: bool = False) -> Any:
+    def _weights_on_hub(self) -> list[Any]:
+        """Returns the hub's account of each file that is needed. A repository may hold others."""
+        patterns = [SINGLE_FILE, PICKLED_FILES, *map(glob.escape, indexed_files(self.folder))]
+        listed = {file.filename: file for file in self._snapshot(patterns, dry_run=True)}
+        names = weight_files(self.folder, listed, str(self.repository))
+        for name in names:
+            require(name in listed, f"{self.repository}: the shard {name} is missing")
+        return [listed[name] for name in names]
+
+    def _snapshot(self, patterns: list[str], dry_run: bool = False) -> Any:
         with _hub(str(self.repository)) as hub:
             return hub.snapshot_download(
                 self.repository,
                 revision=self.revision,
-                allow_patterns=_WEIGHT_FILES,
+                allow_patterns=patterns,
                 dry_run=dry_run,
                 tqdm_class=_NoBar if dry_run else None,
             )
 
 
 def locate(source: str | os.PathLike[str]) -> Source:
-    """A hub id may end in `@revision`. A folder of the same name wins over the hub."""
+    """Finds a model's folder, fetching a hub model's small files if need be.
+
+    A hub id may end in `@revision`. A folder of the same name wins over the hub.
+    """
     name = os.fspath(source)
     bundled = sorted(path.name for path in BUNDLED.iterdir() if path.is_dir())
     if name in bundled:
         return Source(BUNDLED / name, None)
     folder = user_path(name)
     if name and folder.is_dir():
+        _refuse_adapter(folder, name, "move the adapter_* files out of the folder")
         is_snapshot = folder.resolve().parent.name == "snapshots"
         return Source(folder, folder.resolve().name if is_snapshot else None)
     require(not folder.is_file(), f"{name} is a file; name the checkpoint's folder")
@@ -89,11 +114,25 @@ def _download(repository: str, revision: str | None) -> Source:
         hub.snapshot_download(
             repository, revision=commit, allow_patterns=_SMALL_FILES, tqdm_class=_NoBar
         )
+    without_adapter = f"`hf download {repository} --exclude 'adapter_*' --local-dir FOLDER`"
+    _refuse_adapter(folder, repository, f"name the folder made by {without_adapter}")
     return Source(folder, commit, None if has_all_files(folder) else repository)
+
+
+def _refuse_adapter(folder: Path, name: str, if_merged: str) -> None:
+    """Refuses a model with a LoRA adapter beside it: no file says if the weights include that."""
+    has_adapter = (folder / _ADAPTER_CONFIG).exists() or any(folder.glob("adapter_model.*"))
+    require(
+        not (has_adapter and (folder / "config.json").exists()),
+        f"{name} holds a LoRA adapter beside a full model, whose weights may or may not include "
+        f"it. If they do, {if_merged}; if not, merge it with peft's merge_and_unload() and save "
+        "the result in a new folder",
+    )
 
 
 @contextlib.contextmanager
 def _hub(repository: str) -> Iterator[Any]:
+    """Yields the hub's client, and turns its errors into ours."""
     import huggingface_hub.errors
 
     try:
@@ -105,6 +144,11 @@ def _hub(repository: str) -> Iterator[Any]:
             f"{repository} is gated: accept its terms on the hub, then run `hf auth login`"
         ) from error
     except Exception as error:  # The hub client passes on its HTTP library's own errors.
+        require(
+            not huggingface_hub.constants.HF_HUB_OFFLINE,
+            f"{repository} is not a folder here or wholly in the hub's cache, and HF_HUB_OFFLINE "
+            "forbids fetching it",
+        )
         raise DlmjaxError(
             f"{repository} is not a folder here, and cannot be fetched from the hub: "
             + one_line(error)
