@@ -9,6 +9,8 @@ import dlmjax
 from dlmjax.protocols.stitching.experiment import run_stitching
 from tests.support import GOLDEN, SMALL_STITCH
 
+pytest_plugins = ["tests.skips"]
+
 # Most of the suite's time goes to compiling toy models. JAX 0.10's older emitters do that in a
 # third of the time.
 OLD_EMITTERS = " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10.")
