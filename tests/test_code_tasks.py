@@ -1,6 +1,8 @@
 """HumanEval and MBPP: reading programs, grading them, and stitching them."""
 
 import json
+import subprocess
+import sys
 import textwrap
 from dataclasses import replace
 
@@ -16,6 +18,7 @@ from dlmjax.protocols.stitching.splitting import code_lines, plan_lines
 from dlmjax.runs.stage import Stage
 from dlmjax.runtime.scoring import mark_lines
 from dlmjax.settings import Grading, Stitch
+from dlmjax.tasks.code import problems
 from dlmjax.tasks.code.grading import grade_programs
 from dlmjax.tasks.code.programs import has_closed_block, program_in
 from dlmjax.tasks.questions import QUESTION_TASKS, DataFiles
@@ -98,6 +101,7 @@ def test_plans_and_programs_split_into_lines():
     assert [tokenizer.decode(ids[: at + 1]) for at in markers] == ["q:a\n", "q:a\n  b\n"]
 
 
+@pytest.mark.needs_sandbox
 def test_the_command_grades_bodies_and_whole_functions_on_both_sets_of_tests(tmp_path, capsys):
     plus = HUMANEVAL | {"test": HUMANEVAL["test"] + "    assert candidate(4) == 2\n"}
     answers = ["    return math.sqrt(x)", "```python\ndef root(x): return 3\n```", "No idea.", " "]
@@ -121,21 +125,25 @@ def test_the_command_grades_bodies_and_whole_functions_on_both_sets_of_tests(tmp
     [
         ("humaneval", "humaneval_test", ["HumanEval/32", "HumanEval/38"]),
         ("humanevalplus", "humanevalplus_test", ["HumanEval/32"]),
-        ("mbpp", "mbpp_test", ["367", "56"]),
-        ("mbpp", "mbpp_other", ["927"]),
+        ("mbpp", "mbpp_test", ["367", "56", "126"]),
+        ("mbpp", "mbpp_other", ["927", "596", "601"]),
         ("mbppplus", "mbppplus_test", ["737", "787", "794"]),
     ],
 )
+@pytest.mark.needs_sandbox
 def test_reference_solutions_pass(task, name, traps):
     by_id = by_task_id(task, name)
     sample = [by_id[task_id] for task_id in [*traps, *list(by_id)[::60]]]
     assert set(verdicts([(tests.reference, tests) for tests in sample])) == {"correct"}
 
 
+@pytest.mark.needs_sandbox
 def test_the_mended_tests_fail_wrong_programs():
     root = by_task_id("humanevalplus", "humanevalplus_test")["HumanEval/32"]
     cases = [(f"def find_zero(xs): return {value}", root) for value in ("0.0", "-1e3")]
     by_id = by_task_id("mbppplus", "mbppplus_test")
+    # NumPy would broadcast an empty list to match any number.
+    cases.append(("def volume_sphere(r): return []", replace(by_id["82"], base=None)))
     for task_id, name in {
         "737": "check_str",
         "787": "text_match_three",
@@ -146,6 +154,7 @@ def test_the_mended_tests_fail_wrong_programs():
     assert set(verdicts(cases)) == {"wrong"}
 
 
+@pytest.mark.needs_sandbox
 def test_real_programs_get_the_verdicts_of_their_rerun():
     by_id = by_task_id("mbppplus", "mbppplus_test")
     rows = reference_rows("data/generations/qwen_coder_mbpp.jsonl.gz")[::10]
@@ -155,6 +164,30 @@ def test_real_programs_get_the_verdicts_of_their_rerun():
     for row, grade in zip(rows, grades, strict=True):
         assert (grade.base_verdict == "correct") == row["rerun_correct"]
         assert (grade.verdict == "correct") == row["rerun_plus_correct"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="code tasks need Linux")
+def test_without_bubblewrap_code_runs_only_when_asked(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    cases = [("def f(n): return 2 * n", problems.mbpp(MBPP, is_plus=True)[1])]
+    with pytest.raises(DlmjaxError, match=r"apt-get install bubblewrap.*--unsafe_no_sandbox"):
+        verdicts(cases)
+    assert grade_programs(cases, Grading(unsafe_no_sandbox=True))[0].verdict == "correct"
+
+
+@pytest.mark.parametrize("platform", ["darwin", "win32"])
+def test_other_systems_import_the_code_and_are_told_that_it_needs_linux(platform):
+    script = f"""
+import os, sys, psutil, tqdm
+sys.modules["resource"] = None
+del os.geteuid, os.killpg, os.fstatvfs
+from dlmjax.settings import Grading
+from dlmjax.tasks.code import grading, harness
+sys.platform = {platform!r}
+grading.require_sandbox(Grading(unsafe_no_sandbox=True))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "DlmjaxError: code tasks need Linux" in done.stderr
 
 
 @pytest.fixture(scope="module")
@@ -189,6 +222,7 @@ def random_models(tmp_path_factory):
         ),
     ],
 )
+@pytest.mark.needs_sandbox
 def test_a_code_task_runs_through_every_stage(
     task, row, methods, random_models, tmp_path, monkeypatch
 ):

@@ -10,9 +10,9 @@ import psutil
 from dlmjax.machine import core_count
 from dlmjax.progress import track
 from dlmjax.settings import Grading
-from dlmjax.tasks.code.problems import Tests
+from dlmjax.tasks.code.problems import Parts, Tests
 from dlmjax.tasks.code.programs import program_in
-from dlmjax.tasks.code.sandbox import LIMITS, OUT_OF_TIME, Sandbox
+from dlmjax.tasks.code.sandbox import LIMITS, OUT_OF_TIME, Outcome, Sandbox
 from dlmjax.tasks.problem import Verdict
 
 # A program may take this many times as long as the reference solution does on the same machine.
@@ -28,40 +28,51 @@ class ProgramGrade(NamedTuple):
 
 
 def require_sandbox(settings: Grading) -> None:
-    Sandbox(has_walls=not settings.unsafe_no_sandbox).require_working()
+    """Raises an error that says what to do, unless generated code can run on this machine."""
+    Sandbox(sandboxed=not settings.unsafe_no_sandbox).require_working()
 
 
 def grade_programs(answers: Sequence[tuple[str, Tests]], settings: Grading) -> list[ProgramGrade]:
+    """Returns a grade for each pair of a model's text and its problem's tests."""
     require_sandbox(settings)
-    sandbox = Sandbox(has_walls=not settings.unsafe_no_sandbox)
+    sandbox = Sandbox(sandboxed=not settings.unsafe_no_sandbox)
+    # Parsing silences warnings for the whole process, so it is done before any thread starts.
+    cases = [(_parts(answer, tests), tests) for answer, tests in answers]
+    references = {tests: tests.parts(tests.reference) for tests in {tests for _, tests in answers}}
+
+    def run(parts: Parts, tests: Tests, seconds: float) -> Outcome:
+        return sandbox.run(parts, seconds, tests.suites, tests.called)
 
     @functools.cache
     def slow_allowance(tests: Tests) -> float:
-        outcome = sandbox.run(tests.parts(tests.reference), _REFERENCE_SECONDS)
+        outcome = run(references[tests], tests, _REFERENCE_SECONDS)
         return 0 if outcome.failure else REFERENCE_FACTOR * outcome.seconds
 
-    def grade(program: str, tests: Tests) -> ProgramGrade:
-        if not program.strip():
+    def grade(parts: Parts | None, tests: Tests) -> ProgramGrade:
+        if parts is None:
             return ProgramGrade("no_answer", "no_answer" if tests.base else None, None)
-        parts = tests.parts(program)
-        outcome = sandbox.run(parts, settings.time_limit)
+        outcome = run(parts, tests, settings.time_limit)
         if outcome.failure == OUT_OF_TIME and slow_allowance(tests) > settings.time_limit:
-            outcome = sandbox.run(parts, slow_allowance(tests))
+            outcome = run(parts, tests, slow_allowance(tests))
 
-        def verdict(needed: int) -> Verdict:
+        def verdict(suites: int) -> Verdict:
             failed: Verdict = "timeout" if outcome.failure == OUT_OF_TIME else "wrong"
-            return "correct" if outcome.finished >= needed else failed
+            return "correct" if outcome.finished >= len(parts) + suites else failed
 
-        base = verdict(len(parts) - bool(tests.plus)) if tests.base else None
-        return ProgramGrade(verdict(len(parts)), base, outcome.failure)
+        base = verdict(1) if tests.base else None
+        return ProgramGrade(verdict(len(tests.suites)), base, outcome.failure)
 
-    cases = [(program_in(answer), tests) for answer, tests in answers]
     # Starting and ending a sandbox is mostly waiting, so a core serves two.
     affordable = psutil.virtual_memory().available // (LIMITS["memory_bytes"] // 2)
     pool = ThreadPoolExecutor(max(1, min(2 * core_count(), affordable)))
     try:
+        # Answers that differ only in their prose or examples run once.
         futures = {case: pool.submit(grade, *case) for case in dict.fromkeys(cases)}
         return [futures[case].result() for case in track(cases, "grading")]
     finally:
         sandbox.cancelled.set()
         pool.shutdown(cancel_futures=True)
+
+
+def _parts(answer: str, tests: Tests) -> Parts | None:
+    return tests.parts(answer) if program_in(answer).strip() else None

@@ -1,11 +1,18 @@
 """Reads HumanEval's and MBPP's rows, and mends the tests that are known to be broken."""
 
+import ast
+import builtins
+import functools
 import re
+import sys
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dlmjax.errors import require
 from dlmjax.files import Json
-from dlmjax.tasks.code.programs import is_body, is_python
+from dlmjax.tasks.code.names import globals_of
+from dlmjax.tasks.code.parsing import parse, statements_in
+from dlmjax.tasks.code.programs import runnable_program
 from dlmjax.tasks.rows import cell, list_cell
 
 # HumanEval+ 32 unpacks the root, a float, and so fails every solution.
@@ -16,53 +23,99 @@ _ROOT_CHECK = (
 )
 # MBPP+ 737, 787 and 794 work out whether the answer matches, and assert nothing.
 _UNCHECKED_MATCH = re.compile(r"^ +exact_match = exp == \(out is not None\)\n(?=\s*^inputs)", re.M)
+# The plus tests let NumPy broadcast, so `[]` is close to every number, and every number to `[]`.
+_BROADCAST_CHECK = "assert np.allclose(out, exp,"
+_SAME_SHAPE_CHECK = "assert np.shape(out) == np.shape(exp) and np.allclose(out, exp,"
+
+
+class Parts(NamedTuple):
+    prelude: str
+    program: str
+    setup: str
 
 
 @dataclass(frozen=True)
 class Tests:
+    """A programming problem's tests, and the code around its solution."""
+
     task_id: str
     prelude: str
     """The start of the program, which the question gives."""
     reference: str
     base: str | None
     plus: str | None = None
+    setup: str = ""
+    """It runs between the program and the tests, and may build objects of the program's classes."""
+    entry_point: str | None = None
+    """The function under test, where the data names it."""
 
-    def parts(self, program: str) -> list[str]:
-        """The sources to run in turn: the program, then each set of tests."""
-        is_continued = self.prelude and is_body(program)
-        own = [self.prelude + program] if is_continued else [self.prelude, program]
-        return own + [tests for tests in (self.base, self.plus) if tests]
+    @functools.cached_property
+    def entry_points(self) -> frozenset[str]:
+        """The names that the program must supply."""
+        if self.entry_point:
+            return frozenset([self.entry_point])
+        names = globals_of(f"{self.setup}\n{self.suites[0]}")
+        missing = (names.read_now | names.read_later) - names.bound
+        own = missing - vars(builtins).keys()
+        # MBPP 126 asks for a function called `sum`.
+        return frozenset(own if own - sys.stdlib_module_names else missing)
+
+    @functools.cached_property
+    def called(self) -> frozenset[str]:
+        """The entry points that the tests only call, so that a wrapper can check their results."""
+        if self.entry_point:
+            return self.entry_points
+        nodes = list(ast.walk(ast.parse(self.suites[0])))
+        callees = {node.func for node in nodes if isinstance(node, ast.Call)}
+        others = (node for node in nodes if isinstance(node, ast.Name) and node not in callees)
+        return self.entry_points - {node.id for node in others}
+
+    @property
+    def suites(self) -> list[str]:
+        """The sets of tests, in the order in which they run."""
+        return [tests for tests in (self.base, self.plus) if tests]
+
+    def parts(self, answer: str) -> Parts:
+        """Returns the sources that run before the tests, with the answer's program among them."""
+        prelude = "\n".join(statement.source for statement in statements_in(self.prelude))
+        program = runnable_program(answer, self.entry_points, self.prelude)
+        return Parts(prelude, program, self.setup)
 
 
 def plain_id(task_id: object) -> str:
-    """`Mbpp/4`, 4 and a spreadsheet's 4.0 are the same task."""
+    """Returns one spelling for `Mbpp/4`, 4 and a spreadsheet's 4.0."""
     return str(task_id).strip().lower().removeprefix("mbpp/").removesuffix(".0")
 
 
 def humaneval(row: Json, *, is_plus: bool) -> tuple[str, Tests]:
+    """Returns the question and the tests of a row of HumanEval or HumanEval+."""
     prompt, name = cell(row, "prompt", strip=False), cell(row, "entry_point")
     require(name.isidentifier(), "`entry_point` must be the name of a function")
     prompt += "" if prompt.endswith("\n") else "\n"
-    test = cell(row, "test").replace(_BROKEN_ROOT_CHECK, _ROOT_CHECK)
+    test = _mended(cell(row, "test"))
     require("def check(" in test, "`test` must define check(candidate), as HumanEval's does")
     # The tests' own `check` would replace a function of that name.
     test = f"_candidate = {name}\n{test}\ncheck(_candidate)"
     base, plus = (None, test) if is_plus else (test, None)
     solution = str(row.get("canonical_solution") or "")
-    return prompt, Tests(cell(row, "task_id"), prompt, solution, base, plus)
+    return prompt, Tests(cell(row, "task_id"), prompt, solution, base, plus, entry_point=name)
 
 
 def mbpp(row: Json, *, is_plus: bool) -> tuple[str, Tests]:
+    """Returns the question and the tests of a row of MBPP or MBPP+."""
     asserts = "\n".join(list_cell(row, "test_list"))
-    require(asserts.strip() and is_python(asserts), "`test_list` must hold tests in Python")
-    # The set-up builds objects of the solution's classes, so it comes after the solution.
+    require(asserts.strip() and parse(asserts), "`test_list` must hold tests in Python")
     imports = list_cell(row, "test_imports") if row.get("test_imports") else []
-    base = "\n".join([*imports, str(row.get("test_setup_code") or ""), asserts])
-    plus = (
-        _UNCHECKED_MATCH.sub(r"\g<0>    assert exact_match\n", cell(row, "test"))
-        if is_plus
-        else None
-    )
+    setup = "\n".join([*imports, str(row.get("test_setup_code") or "")])
+    require(parse(setup), "`test_imports` and `test_setup_code` must hold Python")
+    plus = _mended(cell(row, "test")) if is_plus else None
     text = cell(row, "text" if "text" in row else "prompt")
     question = f"{text}\nIt must pass these tests:\n{asserts}"
-    return question, Tests(cell(row, "task_id"), "", str(row.get("code") or ""), base, plus)
+    solution = str(row.get("code") or "")
+    return question, Tests(cell(row, "task_id"), "", solution, asserts, plus, setup)
+
+
+def _mended(test: str) -> str:
+    test = test.replace(_BROKEN_ROOT_CHECK, _ROOT_CHECK)
+    test = test.replace(_BROADCAST_CHECK, _SAME_SHAPE_CHECK)
+    return _UNCHECKED_MATCH.sub(r"\g<0>    assert exact_match\n", test)

@@ -1,79 +1,123 @@
-"""Finds the program in a model's answer."""
+"""Finds the program in a model's answer: as written, to show it, or as needed, to run it."""
 
 import ast
 import re
-import warnings
+import textwrap
+from collections.abc import Collection
 
-from dlmjax.tasks.final_answers import before_end
+from dlmjax.tasks.code.blocks import blocks_of
+from dlmjax.tasks.code.names import Definition, Function, Import, executed
+from dlmjax.tasks.code.parsing import Parsed, parse, statements_in
+from dlmjax.tasks.code.pruning import needed_source
 
-# A line of its own, or at the end of a line of text.
-_FENCE = re.compile(
-    r"^([ \t]{0,16})(?:```|~~~).*\n?|```(?:python3?|py)?[ \t]*(?:\n|\Z)", re.M | re.I
-)
-_TAG = re.compile(r"(?:^|(?<=\s))<(?:answer|reasoning)>|</(?:answer|reasoning)>(?=\s|$)")
 _DEFINITION = re.compile(r"^(?:async def|def|class) \w+[ \t]*[(:]", re.M)
 _CODE_START = re.compile(r"^(?:def \w+ ?\(|class \w+[(:]|import \w|from [\w.]+ import |@\w)", re.M)
 _PROSE = re.compile(r"^(?:[A-Z][a-z]*[,:]? [a-z`]|[*-]{1,2} ?[A-Za-z`]|[A-Z][a-z]+:$)", re.M)
-_LONGEST_PARSED = 100_000
 
 
 def program_in(answer: str) -> str:
-    """The blocks that define something, after any that only import, without the prose around them.
+    """Returns the code as written: the blocks that define something, after any that only import.
 
-    A block may lack its first fence, which the prompt gave, or its last, which was cut off.
+    An indented body, which continues the question's function, is returned alone.
     """
-    pieces = _pieces(answer)
-    if is_body(pieces[0]):
-        return pieces[0]
-    defining = [piece for piece in pieces if _DEFINITION.search(piece)]
+    blocks = blocks_of(answer)
+    if _is_body(blocks[0]):
+        return blocks[0]
+    defining = [block for block in blocks if _DEFINITION.search(block)]
     if not defining:
-        bodies = filter(is_body, pieces)
-        starts_in_code = len(pieces) == 1 or (pieces[0].strip() and _parse(pieces[0]))
-        return next(bodies, pieces[0 if starts_in_code else 1])
-    imports = filter(_only_imports, pieces[: pieces.index(defining[0])])
-    whole = [piece for piece in map(_without_prose, defining) if _parse(piece)]
+        starts_in_code = len(blocks) == 1 or (blocks[0].strip() and parse(blocks[0]))
+        return next(filter(_is_body, blocks), blocks[0 if starts_in_code else 1])
+    imports = filter(_only_imports, blocks[: blocks.index(defining[0])])
+    whole = [block for block in map(_without_prose, defining) if parse(block)]
     return "\n".join([*imports, *(whole or defining[:1])])
 
 
 def has_closed_block(answer: str) -> bool:
-    """Whether the program is whole, even if the text after it was cut off."""
-    return any(_DEFINITION.search(piece) or is_body(piece) for piece in _pieces(answer)[:-1])
+    """Returns whether the program is whole, even if the text after it was cut off."""
+    return any(_DEFINITION.search(block) or _is_body(block) for block in blocks_of(answer)[:-1])
 
 
-def is_body(program: str) -> bool:
-    """Whether it goes on inside a function that the question began."""
-    lines = (line for line in program.split("\n") if line.strip() and not line.startswith("#"))
-    return next(lines, "").startswith(("  ", "\t"))
+def runnable_program(answer: str, entry_points: Collection[str], prelude: str = "") -> str:
+    """Returns the imports, definitions and assignments of the answer that the entry points need.
+
+    `prelude` is the start of the program as the question gave it, which a body continues.
+    """
+    blocks = blocks_of(answer)
+    parsed = [statements_in(_at_margin(block)) for block in blocks]
+    if len(blocks) > 1 and parsed[-1] and not _ends_in_return(parsed[-1][-1].node):
+        # The last fence never closed, so its function may be cut off where it happens to parse.
+        parsed[-1][-1] = parsed[-1][-1]._replace(is_trimmed=True)
+    for index, block in enumerate(blocks):
+        if continued := _continued(prelude, block):
+            # It goes first, so that a line quoted in an explanation replaces no whole function.
+            parsed = [continued, *parsed[:index], *parsed[index + 1 :]]
+            break
+    statements = [statement for block in parsed for statement in block]
+    return needed_source(_without_unfinished_repeats(statements), entry_points)
 
 
-def is_python(text: str) -> bool:
-    return _parse(text) is not None
+def _continued(prelude: str, block: str) -> list[Parsed]:
+    """Returns the statements of the prelude and the block, if the block is its function's body."""
+    if not prelude or not _first_line(block).startswith((" ", "\t")):
+        return []
+    statements = statements_in(prelude + block)
+    given = statements_in(prelude + "    pass" * (parse(prelude) is None))
+    if not 0 < len(given) <= len(statements):
+        return []
+    function = statements[len(given) - 1].node
+    return statements if isinstance(function, Function) and _gives_result(function) else []
 
 
-def _pieces(answer: str) -> list[str]:
-    """The text between fences, less the indentation of the fence before it."""
-    text = before_end(answer).replace("\r\n", "\n").rpartition("</think>")[2]
-    first, *rest = _FENCE.split(_TAG.sub("", text))
-    indented = zip(rest[::2], rest[1::2], strict=True)
-    return [first, *(re.sub(f"(?m)^{indent or ''}", "", piece) for indent, piece in indented)]
+def _without_unfinished_repeats(statements: list[Parsed]) -> list[Parsed]:
+    """Drops each stub or cut-off definition that would replace a finished one."""
+    kept, finished = [], set()
+    for statement in statements:
+        if isinstance(node := statement.node, Definition):
+            if not statement.is_trimmed and (isinstance(node, ast.ClassDef) or _gives_result(node)):
+                finished.add(node.name)
+            elif node.name in finished:
+                continue
+        kept.append(statement)
+    return kept
 
 
-def _without_prose(piece: str) -> str:
-    if _parse(piece) or not (start := _CODE_START.search(piece)):
-        return piece
-    code = piece[start.start() :]
-    prose = None if _parse(code) else _PROSE.search(code)
+def _gives_result(function: Function) -> bool:
+    exits = ast.Return | ast.Yield | ast.YieldFrom
+    return any(isinstance(node, exits) and node.value for node in executed(function.body))
+
+
+def _ends_in_return(node: ast.stmt) -> bool:
+    """Returns whether the statement's last line is a `return`, as a finished function's is."""
+    returns = (each for each in ast.walk(node) if isinstance(each, ast.Return))
+    return any(each.end_lineno == node.end_lineno for each in returns)
+
+
+def _at_margin(block: str) -> str:
+    """Returns the block without the indentation that all its lines, or its first alone, have."""
+    if not _first_line(block).startswith((" ", "\t")):
+        return block
+    block = textwrap.dedent(block)
+    return block.lstrip() if _CODE_START.match(block.lstrip()) else block
+
+
+def _is_body(block: str) -> bool:
+    line = _first_line(block)
+    return line.startswith(("  ", "\t")) and not (_PROSE.match(line.strip()) and "=" not in line)
+
+
+def _first_line(block: str) -> str:
+    lines = (line for line in block.split("\n") if line.strip() and not line.startswith("#"))
+    return next(lines, "")
+
+
+def _without_prose(block: str) -> str:
+    if parse(block) or not (start := _CODE_START.search(block)):
+        return block
+    code = block[start.start() :]
+    prose = None if parse(code) else _PROSE.search(code)
     return code[: prose.start()] if prose else code
 
 
-def _only_imports(piece: str) -> bool:
-    statements = tree.body if (tree := _parse(piece)) else []
-    return bool(statements) and all(isinstance(s, ast.Import | ast.ImportFrom) for s in statements)
-
-
-def _parse(text: str) -> ast.Module | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text) if len(text) <= _LONGEST_PARSED else None
-    except (SyntaxError, ValueError, MemoryError, RecursionError):
-        return None
+def _only_imports(block: str) -> bool:
+    statements = tree.body if (tree := parse(block)) else []
+    return bool(statements) and all(isinstance(each, Import) for each in statements)
