@@ -82,6 +82,7 @@ BAD = {
     "twice.jsonl": (LINES.replace('{"q', '{"Answer": "9", "q'), "two columns are named `Answer`"),
     "comma.csv": ("question,answer,\nHalf of 5?,2,5\n", "line 2: .* holds a comma"),
     "quotes.csv": ('question,answer\n"Open,1\n', "line 1: the next row's quotes"),
+    "totals.csv": (as_csv() + "Total,11,\n", "row of totals"),
     "numbers.json": ("[1, 2]", "item 1: expected one JSON object"),
     "broken.parquet": (as_parquet()[:-9], "cannot read"),
     "sheet.xlsx": ("", "must end in"),
@@ -136,7 +137,9 @@ def test_an_ambiguous_file_is_refused(name, message):
     ("text", "delimiter", "gold"),
     [
         ("18.0", ",", "18"),
-        ("1,250", ",", "1,250"),
+        ("1,250.00", ",", "1250"),
+        ("1.80E+01", ",", "18"),
+        ("\u2212\uff13", ",", "-3"),
         ("1.250", ",", "1.250"),
         ("1\u00a0250", ";", "1250"),
         ("0.125", ";", "0.125"),
@@ -160,6 +163,15 @@ def test_a_spreadsheets_clear_number_is_read(text, delimiter, gold, tmp_path):
 def test_a_number_that_reads_two_ways_is_refused(text, delimiter, tmp_path):
     with pytest.raises(DlmjaxError, match="comma"):
         gold_of(tmp_path, text, delimiter)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("(3)", "negative"), ("3-", "negative"), ("1.23457E+11", "rounded"), ("#N/A", "missing")],
+)
+def test_a_cell_that_a_spreadsheet_may_have_changed_is_refused(text, cause, tmp_path):
+    with pytest.raises(DlmjaxError, match=cause):
+        gold_of(tmp_path, text, ",")
 
 
 def test_a_list_is_no_decimal_in_json_or_in_a_maths_set(tmp_path):

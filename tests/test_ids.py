@@ -95,6 +95,7 @@ def test_a_row_finds_its_problem(ids, row, gold, find):
         ({}, [{"id": "mine/0"}, {"id": "yours/0"}], "names the task 'yours'"),
         ({}, [{"id": "math500/0"}], "names the task 'math500'"),
         ({}, [{"question": "Q9?", "gold": 1}], "not among the problems"),
+        ({}, [{"id": "", "gold": "(kg)"}], "no generation, `id` or `question`"),
         ({}, [{"note": 1}], "needs a `gold` or an `id`"),
         ({}, [{"id": "\x1b[2J"}], r"\\x1b\[2J"),
         ({"id": [1, 2, 3]}, [{"id": 0}], "no id '0'; their `id` has ids such as '1'"),
@@ -113,6 +114,11 @@ def test_the_first_of_many_problems_numbered_from_one_are_refused(find):
     with pytest.raises(DlmjaxError, match="the ids run from 1 to 20"):
         find([{"id": i} for i in range(1, 21)], problems(50))
     assert len(find([{"id": i, "gold": 10 * i} for i in range(1, 21)], problems(50))) == 20
+
+
+def test_a_row_without_its_gold_is_named(find):
+    with pytest.raises(DlmjaxError, match="line 2: its `gold` is missing"):
+        find([{"id": 0, "gold": 0}, {"id": 1, "gold": None}])
 
 
 def test_an_id_of_another_task_is_refused(find):

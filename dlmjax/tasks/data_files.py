@@ -24,6 +24,7 @@ MAX_BYTES = 256 * 2**20
 
 _VALUE_START = re.compile(r"[^\s\ufeff]")
 _DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar"}
+_TOTAL = re.compile("(?:grand )?totals?:?", re.IGNORECASE)
 _HEADER_LINES = 50
 _HEADER_LENGTH = 100_000
 
@@ -128,6 +129,10 @@ def _csv_rows(content: bytes, path: Path) -> Iterator[PlacedRow]:
                 not "".join(cells[width:]).strip(),
                 f"{place}: more cells than the header has names; "
                 f"put quotes around a cell that holds a {_DELIMITERS[delimiter]}",
+            )
+            require(
+                not (cells and _TOTAL.fullmatch(cells[0].strip())),
+                f"{place} seems to be a row of totals; delete it",
             )
             # Files that were joined repeat their header.
             if "".join(cells).strip() and _column_names(cells) != names:

@@ -59,10 +59,8 @@ def read_solutions(path: Path, task: QuestionTask, files: DataFiles) -> list[Sol
             solution, claim = (
                 _read_record(row, task, folder) if is_record(row) else _read_row(row, task)
             )
-            require(
-                files.data or not (task.is_countdown and isinstance(claim.gold, str)),
-                "its `gold` is not Countdown's numbers and target; give its --task, or --data",
-            )
+            if not (files.data or solution.problem or _has_own_gold(claim, task)):
+                _require_findable(claim, task)
         solutions.append(solution)
         claims.append(claim)
 
@@ -129,8 +127,12 @@ def _read_row(row: Json, task: QuestionTask) -> tuple[Solution, Claim]:
     require(column, f"`generation` is missing; the row has {list(row)}")
     claim = read_claim(row, task)
     require(claim.ids or claim.is_checkable, f"it needs a `gold` or an `id`, but has {list(row)}")
+    text = _text(row, str(column))
+    # An empty generation is an answer that failed, but only in a row that is otherwise whole.
+    is_unnamed = not (claim.ids or claim.question) and ("id" in row or "question" in row)
+    require(text.strip() or not is_unnamed, "it has no generation, `id` or `question`; delete it")
     labels = {name: row[name] for name in (*ID_COLUMNS, "run") if name in row}
-    return Solution(labels, _text(row, str(column)), claim.gold or "", _asked(claim)), claim
+    return Solution(labels, text, claim.gold or "", _asked(claim)), claim
 
 
 def _read_record(record: Json, task: QuestionTask, folder: RunFolder) -> tuple[Solution, Claim]:
@@ -166,6 +168,15 @@ def _text(row: Json, column: str) -> str:
 def _has_own_gold(claim: Claim, task: QuestionTask) -> bool:
     """Whether the claim is enough to grade by. Code needs tests, and Countdown its numbers."""
     return isinstance(claim.gold, Countdown if task.is_countdown else str) and not task.is_code
+
+
+def _require_findable(claim: Claim, task: QuestionTask) -> None:
+    """Refuses a row that, without `--data`, neither has its gold nor can find it."""
+    require(task.source, "its `gold` is missing or empty; fill it in, or give --data=FILE")
+    require(
+        not (task.is_countdown and claim.gold),
+        "its `gold` is not Countdown's numbers and target; give its --task, or --data",
+    )
 
 
 def _require_same_kind(run_task: str | None, task: QuestionTask, path: Path) -> None:
