@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file
 
 import dlmjax
-from dlmjax.models import gated_tiling, hardware, products, token_attention
-from dlmjax.models import grouped_product as grouped
+from dlmjax.kernels import decode_attention, gated_tiling, grouped_tiling, hardware, products
+from dlmjax.kernels import grouped_product as grouped
+from dlmjax.kernels.attention import VisibleCache
 from dlmjax.models.weights import assemble
 from dlmjax.runtime import programs
 from tests.support import GOLDEN, TINY, TINY_DIFFUSION, mixed_prompts, outcome, random_model
@@ -28,7 +29,7 @@ def error(found, expected):
 
 @pytest.mark.parametrize("sizes", [[0, 1, 200, 16, 17, 0, 64, 65], [0] * 7 + [3], [1] * 8])
 def test_the_grouped_product_gives_each_run_its_own_matrix(sizes):
-    starts, count, tiles = grouped.lay_out(jnp.array(sizes), sum(sizes))
+    starts, count, tiles = grouped_tiling.lay_out(jnp.array(sizes), sum(sizes))
     rows = jax.random.normal(jax.random.key(0), (count, 512), jnp.bfloat16)
     matrices = jax.random.normal(jax.random.key(1), (len(sizes), 256, 512), jnp.bfloat16)
     for product in (grouped.grouped_product, grouped.plain_grouped_product):
@@ -40,7 +41,7 @@ def test_the_grouped_product_gives_each_run_its_own_matrix(sizes):
 
 def test_the_grouped_kernel_lowers_with_this_jax(monkeypatch):
     monkeypatch.setattr(hardware, "has_hopper_kernels", lambda dtype: True)
-    _, count, tiles = grouped.lay_out(jnp.array([3, 5]), 8)
+    _, count, tiles = grouped_tiling.lay_out(jnp.array([3, 5]), 8)
     rows, matrices = jnp.ones((count, 512), jnp.bfloat16), jnp.ones((2, 128, 512), jnp.bfloat16)
     traced = jax.jit(lambda *operands: grouped.grouped_product(*operands)).trace(
         rows, matrices, tiles
@@ -92,11 +93,11 @@ def test_the_gated_kernel_lowers_with_this_jax(rows, is_fp8, monkeypatch):
 
 @given(st.integers(1, 20_000), st.integers(1, 400), st.sampled_from([78, 114, 132]))
 def test_gated_tiles_cover_the_product_and_run_at_once(rows, wanted, processors):
-    columns = gated_tiling.BREADTH * wanted
+    columns = gated_tiling.TILE_COLUMNS * wanted
     if tiling := gated_tiling.choose_tiling(rows, columns, processors):
         down, across = tiling.shape
         assert rows % 8 == 0 and 0 <= down * tiling.height - rows < tiling.height
-        assert across * gated_tiling.BREADTH == columns
+        assert across * gated_tiling.TILE_COLUMNS == columns
         assert tiling.blocks <= min(tiling.size, processors)
 
 
@@ -122,20 +123,20 @@ def token_operands(samples, own, prompt, heads):
     def seen(*rows, positions):
         visible = np.linspace(1, positions, 3 * np.prod(rows, dtype=int), dtype=np.int32)
         kept = (normal(*rows, kv_heads, positions) for _ in range(2))
-        return token_attention.Seen(*kept, visible.reshape(3, *rows))
+        return VisibleCache(*kept, visible.reshape(3, *rows))
 
     shared = [seen(positions=prompt)] if prompt else []
     return 2 * normal(samples, kv_heads, sharing), seen(samples, positions=own), *shared
 
 
-def over_groups(mix, operands):
-    return jax.jit(jax.vmap(jax.vmap(mix, (0, 0, None)[: len(operands)])))
+def over_groups(attention, operands):
+    return jax.jit(jax.vmap(jax.vmap(attention, (0, 0, None)[: len(operands)])))
 
 
-def require_like_plain_mix(mix, operands):
+def require_like_plain_attention(attention, operands):
     found, expected = (
         np.asarray(over_groups(each, operands)(*operands), float)
-        for each in (mix, token_attention.plain_mix)
+        for each in (attention, decode_attention.plain_attention)
     )
     misses, sizes = (np.linalg.norm(each, axis=-1) for each in (found - expected, expected))
     assert np.all(misses < 0.02 * sizes)
@@ -143,8 +144,10 @@ def require_like_plain_mix(mix, operands):
 
 
 @pytest.mark.parametrize("heads", [(1, 6, 128), (2, 3, 128), (6, 1, 64)])
-def test_a_crowd_of_samples_attends_as_a_lone_one_does(heads):
-    require_like_plain_mix(token_attention.cudnn_mix, token_operands(1, 64, None, heads))
+def test_cudnns_form_of_attention_gives_what_the_plain_one_does(heads):
+    require_like_plain_attention(
+        decode_attention.cudnn_attention, token_operands(1, 64, None, heads)
+    )
 
 
 @needs_gpu
@@ -158,28 +161,28 @@ def test_a_crowd_of_samples_attends_as_a_lone_one_does(heads):
         (40, 720, None, (4, 7, 64)),
     ],
 )
-def test_the_token_kernel_gives_every_head_what_plain_attention_does(shape):
-    require_like_plain_mix(token_attention.hopper_mix, token_operands(*shape))
+def test_the_decode_kernel_gives_every_head_what_plain_attention_does(shape):
+    require_like_plain_attention(decode_attention.hopper_attention, token_operands(*shape))
 
 
 @pytest.mark.parametrize(("prompts", "samples"), [(1, 9), (9, 1)])
-def test_caches_have_lengths_that_the_token_kernel_can_copy(prompts, samples, monkeypatch):
+def test_caches_have_lengths_that_the_decode_kernel_can_copy(prompts, samples, monkeypatch):
     lengths = set()
 
-    def mix(queries, *seen):
+    def attention(queries, *seen):
         lengths.update(each.keys.shape[1] for each in seen)
-        return token_attention.plain_mix(queries, *seen)
+        return decode_attention.plain_attention(queries, *seen)
 
-    monkeypatch.setattr(token_attention, "fastest_mix", lambda *_, **__: mix)
+    monkeypatch.setattr(decode_attention, "choose_attention", lambda *_, **__: attention)
     sampler = dlmjax.Autoregressive(length=3)
     random_model(TINY).generate([[1] * 5] * prompts, sampler, samples=samples)
     assert {length % hardware.COPIED_ROWS for length in lengths} == {0}
 
 
-def test_the_token_kernel_lowers_with_this_jax(monkeypatch):
+def test_the_decode_kernel_lowers_with_this_jax(monkeypatch):
     monkeypatch.setattr(hardware, "processor_count", lambda: 132)
     operands = token_operands(5, 8, 208, (3, 3, 64))
-    traced = over_groups(token_attention.hopper_mix, operands).trace(*operands)
+    traced = over_groups(decode_attention.hopper_attention, operands).trace(*operands)
     assert traced.lower(lowering_platforms=("cuda",)).as_text().count("@mosaic_gpu") == 2
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from dlmjax.benchmarks.workloads import Call
 from dlmjax.decoding.samplers import Diffusion
-from dlmjax.models.arrays import ceil_div
+from dlmjax.kernels.arrays import ceil_div
 from dlmjax.models.config import ModelConfig
 from dlmjax.runtime import devices, ledger, memory
 from dlmjax.runtime.slots import Generation

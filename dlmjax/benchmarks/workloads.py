@@ -21,7 +21,7 @@ from dlmjax.decoding.draws import Draw
 from dlmjax.decoding.fill_rules import Block, Choice, Quota
 from dlmjax.decoding.samplers import Autoregressive, Sampler, Stop
 from dlmjax.errors import require_choice
-from dlmjax.models.arrays import ceil_div
+from dlmjax.kernels.arrays import ceil_div
 from dlmjax.models.config import ModelConfig
 
 _TOY_PROMPTS = 8

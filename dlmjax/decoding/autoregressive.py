@@ -74,7 +74,7 @@ def run_chunk(
     samples = parcel.unpack()
     begin = jax.vmap(jax.vmap(partial(_begin, draw, roles), (0, None)))
     token_pass = partial(
-        assemble(config, weights).token_pass, is_crowded=samples.live.size > FEW_SLOTS
+        assemble(config, weights).token_pass, has_many_samples=samples.live.size > FEW_SLOTS
     )
     step = jax.vmap(partial(_step, token_pass, draw, roles))
 

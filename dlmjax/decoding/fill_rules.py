@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from dlmjax.errors import require, require_count
-from dlmjax.models.arrays import ranks
+from dlmjax.kernels.arrays import ranks
 
 Choice = Bool[Array, "block"]
 

@@ -9,7 +9,7 @@ from dlmjax.decoding.confidences import Confidence, ModelProbability
 from dlmjax.decoding.draws import Draw
 from dlmjax.decoding.fill_rules import FillRule, LeftmostThen, Quota, Threshold
 from dlmjax.errors import require, require_choice, require_count, require_type
-from dlmjax.models.arrays import ceil_div
+from dlmjax.kernels.arrays import ceil_div
 from dlmjax.models.config import ModelConfig
 
 CacheKind = Literal["none", "prefix", "dual", "blocks"]

@@ -1,19 +1,22 @@
-"""The ways in which one sequence's queries meet keys and values."""
+"""Attention for each kind of pass. Each returns its result, and the keys and values to keep."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from dlmjax.models import hardware
+from dlmjax.kernels.attention import VisibleCache, attend, length_arguments
+from dlmjax.kernels.decode_attention import DecodeAttention
 
 Heads = Float[Array, "positions heads head_width"]
 Scalar = Int[Array, ""]
 
 
 class KeysValues(NamedTuple):
+    """One layer's KV cache."""
+
     keys: Array
     values: Array
 
@@ -25,15 +28,18 @@ Cache = list[KeysValues]
 def over_sequence(
     queries: Heads, fresh: KeysValues, *, visible: Array | None
 ) -> tuple[Heads, KeysValues]:
-    """`visible` is how many positions all queries see, or each one does. None is causal."""
-    meet = partial(attend, key=fresh.keys, value=fresh.values)
+    """Attends to the pass's own keys and values.
+
+    `visible` is how many positions all queries see, or each one does. None is causal.
+    """
+    attend_to_fresh = partial(attend, key=fresh.keys, value=fresh.values)
     if visible is None:  # The causal mask already hides padding on the right.
-        return meet(queries, is_causal=True), fresh
+        return attend_to_fresh(queries, is_causal=True), fresh
     if visible.ndim:
         mask = jnp.arange(len(fresh.keys)) < visible[:, None]
         # cuDNN's rule for vmap needs a mask for every head.
-        return meet(queries, mask=jnp.tile(mask, (queries.shape[1], 1, 1))), fresh
-    return meet(queries, **lengths(visible[None], len(queries))), fresh
+        return attend_to_fresh(queries, mask=jnp.tile(mask, (queries.shape[1], 1, 1))), fresh
+    return attend_to_fresh(queries, **length_arguments(visible[None], len(queries))), fresh
 
 
 def over_window(
@@ -54,13 +60,23 @@ def over_window(
     return over_sequence(queries, jax.tree.map(overwrite, kept, fresh), visible=visible)
 
 
-def attend(queries: Array, **arguments: Any) -> Array:
-    is_fused = hardware.has_fused_attention(queries.shape[-1], queries.dtype)
-    return jax.nn.dot_product_attention(
-        queries, **arguments, implementation="cudnn" if is_fused else "xla"
-    )
+def over_caches(
+    queries: Heads,
+    fresh: KeysValues,
+    *,
+    attention: DecodeAttention,
+    prompt: KeysValues | None,
+    prompt_length: Scalar,
+    own: KeysValues,
+    position: Scalar,
+) -> tuple[Heads, KeysValues]:
+    """Adds a sample's newest token to its `own` cache, and attends to that and the `prompt`'s.
 
-
-def lengths(keys: Array, queries: int) -> dict[str, Array]:
-    # JAX 0.10 can vmap the cuDNN kernel only if both lengths vary with the batch.
-    return {"key_value_seq_lengths": keys, "query_seq_lengths": 0 * keys + queries}
+    Samples that are mapped over one prompt read a single copy of it.
+    """
+    index = position if prompt is None else position - prompt_length
+    own = jax.tree.map(lambda old, new: old.at[:, index].set(new[0], mode="drop"), own, fresh)
+    grouped = queries.reshape(len(own.keys), -1, queries.shape[-1])
+    shared = [VisibleCache(prompt.keys, prompt.values, prompt_length)] if prompt else []
+    attended = attention(grouped, VisibleCache(own.keys, own.values, index + 1), *shared)
+    return attended.astype(queries.dtype).reshape(queries.shape), own

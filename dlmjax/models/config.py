@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class ExpertsConfig:
+    """The sizes and routing of a mixture of experts."""
+
     count: int
     chosen: int
     groups: int
@@ -19,6 +21,8 @@ class ExpertsConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig:
+    """A transformer's sizes and traits. It is static: each config has its own programs."""
+
     vocab_size: int
     width: int
     layers: int
@@ -53,8 +57,10 @@ class ModelConfig:
 
     @property
     def qkv_widths(self) -> tuple[int, int, int]:
+        """The output channels of the queries, the keys and the values."""
         kv_width = self.kv_heads * self.head_width
         return self.heads * self.head_width, kv_width, kv_width
 
     def experts_in(self, layer: int) -> ExpertsConfig | None:
+        """Returns a layer's experts, or None if it has a plain feed-forward."""
         return self.experts if self.experts and layer >= self.experts.first_layer else None

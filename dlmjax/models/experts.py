@@ -5,23 +5,26 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from dlmjax.models.arrays import pooled, ranks
+from dlmjax.kernels.arrays import ranks, vmap_as_rows
+from dlmjax.kernels.grouped_product import grouped_product
+from dlmjax.kernels.grouped_tiling import lay_out
+from dlmjax.kernels.products import gated
 from dlmjax.models.config import ExpertsConfig
-from dlmjax.models.grouped_product import grouped_product, lay_out
 from dlmjax.models.parts import Hidden, Linear
-from dlmjax.models.products import gated
 
 Chosen = Int[Array, "positions chosen"]
 
 
 class Router(nnx.Module):
+    """LLaDA 2.0's router, which chooses a token's best experts within its best groups."""
+
     def __init__(self, width: int, config: ExpertsConfig) -> None:
         self.config = config
         self.weight = nnx.Param(jnp.zeros((config.count, width)))
         self.bias = nnx.Param(jnp.zeros(config.count))
 
     def __call__(self, x: Hidden) -> tuple[Chosen, Float[Array, "positions chosen"]]:
-        """The experts and their weights. The bias sways the choice, and not the weights."""
+        """Returns the chosen experts and their weights. The bias sways only the choice."""
         config = self.config
         logits = jnp.einsum("pi,ei->pe", x, self.weight[...], preferred_element_type=jnp.float32)
         affinities = jax.nn.sigmoid(logits)
@@ -37,11 +40,15 @@ class Router(nnx.Module):
 
 
 class Stacked(nnx.Module):
+    """One matrix for each expert."""
+
     def __init__(self, count: int, inputs: int, outputs: int) -> None:
         self.weight = nnx.Param(jnp.zeros((count, outputs, inputs)))
 
 
 class Experts(nnx.Module):
+    """The routed experts, and the shared ones that every token goes through."""
+
     def __init__(self, width: int, config: ExpertsConfig) -> None:
         self.router = Router(width, config)
         self.gate_up = Stacked(config.count, width, 2 * config.width)
@@ -56,13 +63,14 @@ class Experts(nnx.Module):
         return routed + self.shared_down(self.shared_gate_up.gated(x))
 
 
-@pooled  # So that each expert is fetched once for all sequences.
+@vmap_as_rows  # So that each expert is fetched once for all sequences.
 def _through_experts(
     x: Hidden, chosen: Chosen, gate_up: Array, down: Array
 ) -> Float[Array, "positions chosen width"]:
-    seen = jnp.cumsum(jnp.any(chosen[..., None] == jnp.arange(len(down)), axis=1), axis=0)
-    starts, rows, tiles = lay_out(seen[-1], chosen.size)
-    places = jnp.take_along_axis(starts + seen - 1, chosen, axis=1, mode="clip")
+    """Sorts the tokens by expert, applies each expert to its own, and restores their order."""
+    running_counts = jnp.cumsum(jnp.any(chosen[..., None] == jnp.arange(len(down)), axis=1), axis=0)
+    starts, rows, tiles = lay_out(running_counts[-1], chosen.size)
+    places = jnp.take_along_axis(starts + running_counts - 1, chosen, axis=1, mode="clip")
     tokens = jnp.zeros(rows, int).at[places].set(jnp.arange(len(x))[:, None], unique_indices=True)
     inner = gated(grouped_product(x[tokens], gate_up, tiles))
     # Without the barrier XLA works out a place again for every element, ten times slower.

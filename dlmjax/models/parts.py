@@ -5,13 +5,13 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from dlmjax.models.products import gated_product, product
+from dlmjax.kernels.products import gated_product, product
 
 Hidden = Float[Array, "positions width"]
 
 
 class Linear(nnx.Module):
-    """Keeps the hub's [out, in] layout, so that loading never transposes."""
+    """A linear layer. It keeps the hub's [out, in] layout, so that loading never transposes."""
 
     def __init__(self, inputs: int, outputs: int, *, bias: bool = False, fp8: bool = False) -> None:
         self.weight = nnx.Param(jnp.zeros((outputs, inputs)))
@@ -23,6 +23,7 @@ class Linear(nnx.Module):
         return y if self.bias is None else y + self.bias[...]
 
     def gated(self, x: Array) -> Array:
+        """Applies a fused gate and up matrix, and SwiGLU's gating."""
         return gated_product(x, self.weight[...], self._scales())
 
     def _scales(self) -> Array | None:
@@ -30,6 +31,8 @@ class Linear(nnx.Module):
 
 
 class RMSNorm(nnx.Module):
+    """RMS normalisation, computed in float32 and cast back before it is scaled."""
+
     def __init__(self, width: int, eps: float) -> None:
         self.scale = nnx.Param(jnp.ones(width))
         self.eps = eps

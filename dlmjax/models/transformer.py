@@ -10,7 +10,8 @@ from flax import nnx
 from jax.tree_util import Partial
 from jaxtyping import Array, Int
 
-from dlmjax.models import attention, token_attention
+from dlmjax.kernels import decode_attention
+from dlmjax.models import attention
 from dlmjax.models.attention import Cache, Heads, KeysValues, Scalar
 from dlmjax.models.config import ExpertsConfig, ModelConfig
 from dlmjax.models.experts import Experts
@@ -22,6 +23,8 @@ Attend = Callable[[Heads, KeysValues], tuple[Heads, KeysValues]]
 
 
 class Layer(nnx.Module):
+    """A pre-norm block: attention, then a gated feed-forward or a mixture of experts."""
+
     def __init__(self, config: ModelConfig, experts: ExpertsConfig | None) -> None:
         width, eps, fp8 = config.width, config.norm_eps, config.fp8
         self.config = config
@@ -41,6 +44,7 @@ class Layer(nnx.Module):
     def __call__(
         self, hidden: Hidden, rotation: Rotation, attend: Attend, rows: Ids | None
     ) -> tuple[Hidden, KeysValues]:
+        """Returns the new hidden states, for `rows` alone if given, and the layer's KV cache."""
         config = self.config
         heads = self.qkv(self.attention_norm(hidden)).reshape(len(hidden), -1, config.head_width)
         queries, keys, values = jnp.split(heads, [config.heads, config.heads + config.kv_heads], 1)
@@ -58,6 +62,8 @@ class Layer(nnx.Module):
 
 
 class StepHead(nnx.Module):
+    """A process reward model's head: the logits of a wrong and a right step."""
+
     def __init__(self, config: ModelConfig) -> None:
         self.hidden = Linear(config.width, config.width, bias=True)
         self.classes = Linear(config.width, 2, bias=True)
@@ -67,7 +73,10 @@ class StepHead(nnx.Module):
 
 
 class Transformer(nnx.Module):
-    """Each pass returns float32 logits, for `rows` alone if given, and the keys and values."""
+    """A decoder with three kinds of pass.
+
+    Each returns float32 logits, for `rows` alone if given, and the KV cache.
+    """
 
     def __init__(self, config: ModelConfig) -> None:
         self.config = config
@@ -104,19 +113,23 @@ class Transformer(nnx.Module):
         own: Cache,
         prompt: Cache,
         prompt_length: Scalar,
-        is_crowded: bool,
+        has_many_samples: bool,
     ) -> tuple[Array, Cache]:
         """Computes a sample's newest token. Without a `prompt` cache, its `own` holds that too."""
-        mix = token_attention.fastest_mix(own[0], is_crowded=is_crowded, has_prompt=bool(prompt))
-        place = {"mix": Partial(mix), "prompt_length": prompt_length, "position": position}
+        fastest = decode_attention.choose_attention(
+            own[0].keys, has_many_samples=has_many_samples, has_prompt=bool(prompt)
+        )
+        place = {"prompt_length": prompt_length, "position": position}
         attends = [
-            Partial(token_attention.over_caches, prompt=shared, own=kept, **place)
+            Partial(
+                attention.over_caches, attention=Partial(fastest), prompt=shared, own=kept, **place
+            )
             for shared, kept in zip_longest(prompt, own)
         ]
         return self._run(token[None], position[None], attends, None)
 
     def _visible(self, positions: Ids, length: Scalar) -> Array:
-        """How many positions each of these sees, or one number if they all see as many."""
+        """Returns how many positions each of these sees, or one number if all see as many."""
         block = self.config.attention_block
         if block is None:
             return jnp.asarray(length)
@@ -146,17 +159,23 @@ def _head(config: ModelConfig) -> StepHead | Linear | None:
 
 
 def _rotation(positions: Ids, config: ModelConfig) -> Rotation:
-    """Over [positions, 1, runs, 2, half]: a head's first run of channels turns, and no other."""
+    """Returns the cosines and sines of rotary embeddings, as [positions, 1, runs, 2, half].
+
+    A head's first run of channels turns, and no other.
+    """
     rotated = int(config.head_width * config.rotary_share)
     exponents = np.arange(0, rotated, 2, dtype=np.float32) / rotated
-    speeds = np.zeros((config.head_width // rotated, 1, rotated // 2), np.float32)
-    speeds[0] = 1 / np.float32(config.rope_theta) ** exponents
-    angles = positions[:, None, None, None, None] * speeds
+    frequencies = np.zeros((config.head_width // rotated, 1, rotated // 2), np.float32)
+    frequencies[0] = 1 / np.float32(config.rope_theta) ** exponents
+    angles = positions[:, None, None, None, None] * frequencies
     return jnp.cos(angles), jnp.sin(angles) * np.array([[-1], [1]], np.float32)
 
 
 def _rotate(heads: Heads, rotation: Rotation) -> Heads:
-    """With no concatenation, so that XLA can fuse it into whatever reads the result."""
+    """Applies rotary embeddings.
+
+    It avoids concatenation, so that XLA can fuse it into whatever reads the result.
+    """
     cos, sin = rotation
     halves = heads.astype(jnp.float32).reshape(*heads.shape[:2], *sin.shape[2:])
     return (halves * cos + halves[..., ::-1, :] * sin).astype(heads.dtype).reshape(heads.shape)

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from dlmjax.kernels.products import quantise
 from dlmjax.models.config import ModelConfig
-from dlmjax.models.products import quantise
 from dlmjax.models.transformer import Transformer
 
 Weights = dict[str, Any]
@@ -18,7 +18,7 @@ Weights = dict[str, Any]
 
 
 def weight_shapes(config: ModelConfig) -> dict[str, tuple[int, ...]]:
-    """Every weight's name and shape, found without allocating any."""
+    """Returns every weight's name and shape, without allocating any."""
     return {_name(path): leaf.shape for path, leaf in _skeleton(config)[1]}
 
 
@@ -34,7 +34,7 @@ def assemble(config: ModelConfig, weights: Weights) -> Transformer:
 
 
 def in_fp8(config: ModelConfig, weights: Weights) -> Weights:
-    """These weights, or some of them, as a model with `fp8` set holds them."""
+    """Quantises the layers' matrices among these weights, as a model with `fp8` set holds them."""
     narrowed = dict(weights)
     for module in _fp8_modules(config):
         if (name := f"{module}.weight") in weights:
@@ -43,12 +43,13 @@ def in_fp8(config: ModelConfig, weights: Weights) -> Weights:
 
 
 def fp8_parameter_count(config: ModelConfig) -> int:
+    """Counts the parameters that `in_fp8` quantises."""
     shapes = weight_shapes(config)
     return sum(math.prod(shapes[f"{module}.weight"]) for module in _fp8_modules(config))
 
 
 def random_weights(config: ModelConfig, seed: int, dtype: jax.typing.DTypeLike) -> Weights:
-    """A starting point for training, and a stand-in for published weights in timings."""
+    """Draws weights to start training from, or to stand in for published ones in timings."""
     key = jax.random.key(seed)
     weights = {}
     for number, (name, shape) in enumerate(weight_shapes(config).items()):
@@ -71,6 +72,7 @@ def _normal(key: jax.Array, shape: tuple[int, ...], dtype: jax.typing.DTypeLike)
 
 @functools.cache
 def _skeleton(config: ModelConfig) -> tuple[nnx.GraphDef[Transformer], list[tuple[Any, Any]]]:
+    """Returns the module's graph, and each weight's path and shape."""
     graph, state = nnx.split(nnx.eval_shape(lambda: Transformer(config)))
     return graph, list(nnx.traversals.flatten_mapping(nnx.to_pure_dict(state)).items())
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dlmjax.decoding.autoregressive import FEW_SLOTS
-from dlmjax.models.arrays import ceil_div
-from dlmjax.models.hardware import COPIED_ROWS
+from dlmjax.kernels.arrays import ceil_div
+from dlmjax.kernels.hardware import COPIED_ROWS
 from dlmjax.runtime import devices, memory, planning
 from dlmjax.runtime.engine import Engine
 from dlmjax.runtime.slots import Job

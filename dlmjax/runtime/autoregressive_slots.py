@@ -14,7 +14,7 @@ from dlmjax.decoding import autoregressive, chunks
 from dlmjax.decoding.autoregressive import FEW_SLOTS, Group, Sample
 from dlmjax.decoding.parcels import pack
 from dlmjax.decoding.samplers import Autoregressive
-from dlmjax.models.arrays import ceil_div
+from dlmjax.kernels.arrays import ceil_div
 from dlmjax.models.attention import Cache
 from dlmjax.runtime import devices, ledger, planning
 from dlmjax.runtime.autoregressive_layout import Layout, lay_out

@@ -8,7 +8,7 @@ import numpy as np
 
 from dlmjax.decoding.diffusion import UNFILLED, Pass, PassKind, Rollout
 from dlmjax.decoding.samplers import Diffusion
-from dlmjax.models.arrays import balanced, ceil_div
+from dlmjax.kernels.arrays import balanced_batch_size, ceil_div
 from dlmjax.runtime import devices, memory, planning
 from dlmjax.runtime.engine import Engine
 from dlmjax.runtime.slots import Job
@@ -51,7 +51,7 @@ class Passes:
         grain = max(self._saturating // 16, self.capacity // (2 * _WIDTHS)) * min(prompts, 2)
         self._grain = 2 ** round(math.log2(max(16, grain)))
         jobs = ceil_div(sum(map(len, requests)), engine.device_count)
-        slots = balanced(jobs, self._most_slots(engine, jobs, batch_size))
+        slots = balanced_batch_size(jobs, self._most_slots(engine, jobs, batch_size))
         together = max(1, slots // min(prompts, _SLOTS_PER_COPY))
         self.copies = 1 if sampler.cache == "none" else min(together, max(map(len, requests)))
         """How many rollouts of a prompt share their first pass."""

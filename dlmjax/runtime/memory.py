@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 
 from dlmjax.errors import DoesNotFitError
+from dlmjax.kernels.hardware import has_fused_attention, has_hopper_kernels
 from dlmjax.models.config import ModelConfig
-from dlmjax.models.hardware import has_fused_attention, has_hopper_kernels
 from dlmjax.models.weights import fp8_parameter_count, parameter_count
 from dlmjax.runtime import devices
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dlmjax.models.arrays import ceil_div
+from dlmjax.kernels.arrays import ceil_div
 
 _LEAST_FILL = 0.5
 # In tokens. Requests' own lengths are rounded up to multiples of this, so that they share programs.

@@ -26,8 +26,8 @@ from jax.stages import Compiled
 
 from dlmjax import own_source
 from dlmjax.files import digest, staged
+from dlmjax.kernels import hardware
 from dlmjax.machine import cache_folder
-from dlmjax.models import hardware
 
 _LIBRARIES = ("jax", "flax", "ml_dtypes", "numpy", "nvidia")
 # Every change to the source starts a folder of programs; only the most recently used are kept.

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int
 
 from dlmjax.checkpoints.tokenizer import STEP_MARKER, Tokenizer
 from dlmjax.errors import DlmjaxError, require
-from dlmjax.models.arrays import ceil_div
+from dlmjax.kernels.arrays import ceil_div
 from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import Weights, assemble
 from dlmjax.runtime import devices, ledger, memory, planning

@@ -1,4 +1,4 @@
-"""Small array functions that the models, the loops and the schedulers share."""
+"""Small array functions that the kernels, the models, the loops and the schedulers share."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,28 +12,32 @@ def ceil_div(count: Any, size: Any) -> Any:
     return -(-count // size)
 
 
-def balanced(jobs: int, most: int) -> int:
-    """The least batch size that needs no more rounds than `most`: 8, not 15, for 16 jobs."""
+def round_up(count: Any, multiple: Any) -> Any:
+    return ceil_div(count, multiple) * multiple
+
+
+def balanced_batch_size(jobs: int, most: int) -> int:
+    """Returns the least size that needs no more rounds than `most` does: 8, not 15, for 16 jobs."""
     return ceil_div(jobs, ceil_div(jobs, most))
 
 
-def pooled(function: Callable[..., Array]) -> Callable[..., Array]:
-    """Under `vmap`, a function that treats each row alike gets all sequences' rows as one list."""
+def vmap_as_rows(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Wraps a function that treats each row alike, so that `vmap` calls it once on all the rows."""
     wrapped = jax.custom_batching.custom_vmap(function)
 
-    def pool(array: Array, is_mapped: bool) -> Array:
+    def merge_rows(array: Array, is_mapped: bool) -> Array:
         return jax.lax.collapse(array, 0, 2) if is_mapped else array
 
     @wrapped.def_vmap
     def _(size: int, are_mapped: list[Any], *arrays: Any) -> tuple[Array, bool]:
-        rows = wrapped(*jax.tree.map(pool, list(arrays), are_mapped))
+        rows = wrapped(*jax.tree.map(merge_rows, list(arrays), are_mapped))
         return rows.reshape(size, -1, *rows.shape[1:]), True
 
     return wrapped
 
 
 def ranks(scores: Float[Array, "*n"], among: Bool[Array, "n"] | bool = True) -> Int[Array, "*n"]:
-    """0 for the largest along the last axis; ties go to the left. Cheaper than a short sort."""
+    """Ranks the last axis from 0 for the largest, ties to the left. It is cheaper than a sort."""
     own, rival = scores[..., :, None], scores[..., None, :]
     is_left = jnp.tri(scores.shape[-1], k=-1, dtype=bool)
     return jnp.sum(among & ((rival > own) | ((rival == own) & is_left)), axis=-1)
