@@ -1,5 +1,6 @@
 """In float32 on a CPU, results do not depend on batch size, order or padding."""
 
+import re
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -11,9 +12,11 @@ from dlmjax import Autoregressive, DlmjaxError, Draw, Request, Stop, presets
 from dlmjax.decoding.fill_rules import Quota
 from dlmjax.models.weights import assemble
 from dlmjax.runtime import autoregressive_slots, devices, diffusion_passes, planning
-from dlmjax.runtime.diffusion_passes import Passes
+from dlmjax.runtime.diffusion_passes import PassPlanner
+from dlmjax.runtime.diffusion_slots import DiffusionSlots
 from tests.support import (
     MASK,
+    ROOT,
     TINY,
     TINY_DIFFUSION,
     TINY_EXPERTS,
@@ -124,7 +127,7 @@ def test_idle_slots_are_given_up_and_no_token_changes(monkeypatch):
 def test_one_problems_rollouts_are_spread_over_the_devices(count, each):
     engine = SimpleNamespace(config=TINY_DIFFUSION, dtype="float32", device_count=count)
     jobs = [SimpleNamespace(prompt=PROMPTS[0])] * 4
-    assert Passes(engine, CASES["dual"][1], [jobs], None).slots == each
+    assert PassPlanner(engine, CASES["dual"][1], [jobs], None).slots == each
 
 
 def test_samples_that_end_together_fill_every_slot(monkeypatch):
@@ -153,8 +156,8 @@ def test_a_programs_first_run_is_over_before_anything_else_can_be_sent(monkeypat
     model, are_over = random_model(TINY_DIFFUSION), []
     start = model.programs.start
 
-    def starting(call, kin=tuple):
-        known, (result, started) = len(model.programs), start(call, kin)
+    def starting(call, related_calls=tuple):
+        known, (result, started) = len(model.programs), start(call, related_calls)
         if len(model.programs) > known:
             are_over.append(all(leaf.is_ready() for leaf in jax.tree.leaves(result)))
         return result, started
@@ -220,3 +223,23 @@ def test_a_bad_own_length_is_refused(case, prompt, length, message):
     family, sampler = CASES[case]
     with pytest.raises(DlmjaxError, match=message):
         list(random_model(CONFIGS[family]).stream([Request(prompt, [(0, 0)], length)], sampler))
+
+
+def test_the_documented_schedule_is_the_one_that_runs(monkeypatch, capsys):
+    if devices.has_accelerator() or devices.count() > 1:
+        pytest.skip("the example is for one CPU device")
+    page = (ROOT / "docs" / "scheduler.md").read_text()
+    rows, receive = [], DiffusionSlots._receive
+
+    def receiving(slots):
+        plan, _, result, _ = slots._in_flight[0]
+        (kind, width), [passes] = plan.shape, jax.device_get(result).unpack()[1]
+        size, served = 1 if kind == "first" else plan.size, sorted(map(str, plan.rows[0]))
+        cells = len(rows) + 1, f"`{kind}`", width, size, ", ".join(served), passes
+        rows.append(f"| {' | '.join(map(str, cells))} |")
+        receive(slots)
+
+    monkeypatch.setattr(DiffusionSlots, "_receive", receiving)
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0])
+    assert rows == re.findall(r"(?m)^\| \d+ \|(?:[^|]*\|){5}", page)
+    assert f"# {capsys.readouterr().out}" in page

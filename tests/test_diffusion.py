@@ -15,7 +15,7 @@ from dlmjax.decoding import diffusion
 from dlmjax.decoding.chunks import TokenRoles
 from dlmjax.decoding.confidences import DrawProbability, Perturbed, Proposal
 from dlmjax.decoding.fill_rules import Quota, Threshold
-from dlmjax.decoding.parcels import pack
+from dlmjax.decoding.packed_state import pack
 from dlmjax.models.weights import weight_shapes
 from tests.support import MASK, TINY_DIFFUSION, mixed_prompts, random_model, stub_model
 
@@ -147,7 +147,7 @@ def test_only_the_active_block_reaches_the_vocabulary():
         TokenRoles(*[np.ones(config.vocab_size, bool)] * 4, 0),
         [],
         pack((rollouts, jnp.int32(0))),
-        pack(diffusion.Order(rollouts, rollouts.live, rollouts.live, None)),
+        pack(diffusion.ChunkInput(rollouts, rollouts.live, rollouts.live, None)),
     )
     assert set(re.findall(r"<8x(\d+)x152064x", program.as_text())) == {"32"}
 

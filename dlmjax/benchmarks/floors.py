@@ -1,4 +1,4 @@
-"""The device's ceilings, and the least time that they allow for a call's needed work."""
+"""A roofline model: the device's ceilings, and the least time that they allow for a call."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -17,9 +17,10 @@ from dlmjax.runtime.slots import Generation
 
 
 class Ceilings(NamedTuple):
+    """The most FLOPs that a device does in a second, and the most bytes that it fetches."""
+
     flops: float
     bytes: float
-    """Each a second."""
 
 
 class Phase(NamedTuple):
@@ -32,7 +33,7 @@ class Phase(NamedTuple):
 
 
 def measure_ceilings(dtype: str) -> Ceilings:
-    """Over a second of work each, since a GPU slows down once it draws its full power."""
+    """Times each ceiling over a second of work, since a GPU slows once it draws its full power."""
     side = 8192 if devices.has_accelerator() else 1024
     matrix = jax.random.normal(jax.random.key(0), (side, side), memory.activation_dtype(dtype))
     flops = 2 * side**3 / _seconds_each(jax.jit(lambda x: x @ x), matrix)
@@ -47,6 +48,7 @@ def measure_ceilings(dtype: str) -> Ceilings:
 def floor_seconds(
     call: Call, results: Sequence[Sequence[Generation]], dtype: str, ceilings: Ceilings
 ) -> float:
+    """Returns the least time for a call's needed work: each phase's arithmetic or fetching."""
     config = call.config
     weights = memory.weight_bytes(config, "fp8" if config.fp8 else dtype)
     weights -= _embedding_bytes(config, dtype)
@@ -62,19 +64,20 @@ def floor_seconds(
 
 
 def _phases(call: Call, results: Sequence[Sequence[Generation]]) -> list[Phase]:
+    """Splits a call's needed work into its prefills or full passes, and the rest."""
     if call.sampler is None:
         costs = (ledger.scoring_cost(call.config, length) for length in call.prompt_lengths)
         return [Phase(sum(cost.flops for cost in costs), 1)]
     rows = [(p, each) for p, row in zip(call.prompt_lengths, results, strict=True) for each in row]
     total, longest = sum(each.cost.flops for _, each in rows), max(g.cost.passes for _, g in rows)
     if not isinstance(call.sampler, Diffusion):
-        reading = sum(each.cost.prompt_flops for _, each in rows)
+        prefill = sum(each.cost.prompt_flops for _, each in rows)
         cached = sum(len(each.ids) ** 2 // 2 for _, each in rows)
         cached += sum(
             p * max(len(g.ids) for g in row)
             for p, row in zip(call.prompt_lengths, results, strict=True)
         )
-        return [Phase(reading, 1), Phase(total - reading, longest - 1, cached)]
+        return [Phase(prefill, 1), Phase(total - prefill, longest - 1, cached)]
     sampler = call.sampler
     if sampler.cache in ("none", "blocks"):
         return [Phase(total, longest)]
@@ -88,7 +91,7 @@ def _phases(call: Call, results: Sequence[Sequence[Generation]]) -> list[Phase]:
 
 
 def _embedding_bytes(config: ModelConfig, dtype: str) -> int:
-    """A pass fetches only a few of its rows, unless it is the head too."""
+    """Returns the bytes of the embedding that a pass does not fetch: none if it is the head too."""
     return 0 if config.tied_head else config.vocab_size * config.width * jnp.dtype(dtype).itemsize
 
 

@@ -20,14 +20,16 @@ from dlmjax.runtime.slots import Generation
 
 Models = dict[ModelConfig, Model]
 
-# A round this long is steady by itself, so it is timed once.
+# In seconds. A round this long is steady by itself, so it is timed once.
 _LONG_ROUND = 10.0
+# The factor on the queries of a random model with experts.
 _SHARPNESS = 16
 
 
 def measure(
     workloads: Mapping[str, Workload], repeats: int, dtype: str, ceilings: Ceilings
 ) -> Iterator[Json]:
+    """Yields a row of results for each workload, holding only its own models in memory."""
     models: Models = {}
     for name, workload in workloads.items():
         configs = {call.config for call in workload.calls}
@@ -38,7 +40,7 @@ def measure(
 
 
 def random_model(config: ModelConfig, dtype: str) -> Model:
-    """It has no end tokens."""
+    """Builds a model of random weights, with no end tokens, on one device."""
     weights = random_weights(replace(config, fp8=False), 0, dtype)
     if config.experts:
         # Flat attention makes all positions alike, and they would all choose the same few experts.
@@ -48,6 +50,7 @@ def random_model(config: ModelConfig, dtype: str) -> Model:
 
 
 def run_call(model: Model, call: Call, seed: int) -> list[list[Generation]]:
+    """Makes a call on random prompts."""
     generator, ids = np.random.default_rng(seed), model.config.vocab_size // 2
     prompts = [generator.integers(ids, size=length) for length in call.prompt_lengths]
     if call.sampler is None:
@@ -59,7 +62,7 @@ def run_call(model: Model, call: Call, seed: int) -> list[list[Generation]]:
 def _measure(
     models: Models, workload: Workload, repeats: int, dtype: str, ceilings: Ceilings
 ) -> Json:
-    """The wall time of whole calls, each on new prompts, after one round to warm up."""
+    """Times whole calls by the wall clock, each on new prompts, after one round to warm up."""
 
     def compile_seconds() -> float:
         return sum(model.programs.compile_seconds for model in models.values())

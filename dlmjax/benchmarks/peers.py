@@ -14,7 +14,10 @@ from dlmjax.progress import say
 
 
 def time_transformers(workloads: Mapping[str, Workload], repeats: int, dtype: str) -> Json:
-    """Call it before JAX takes the device's memory. The peer's own goes when its process does."""
+    """Returns transformers' seconds for the workloads that ask for them.
+
+    Call it before JAX takes the device's memory. The peer's own goes when its process does.
+    """
     calls = {name: each.calls[0] for name, each in workloads.items() if each.times_transformers}
     if not calls:
         return {}

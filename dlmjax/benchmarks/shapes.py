@@ -87,6 +87,7 @@ LLADA2_MINI = ModelConfig(
 
 
 def toy(config: ModelConfig) -> ModelConfig:
+    """Shrinks a config to a size for a CPU, and keeps its traits."""
     return replace(
         config,
         vocab_size=512,

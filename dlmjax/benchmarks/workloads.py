@@ -29,6 +29,8 @@ _TOY_PROMPTS = 8
 
 @dataclass(frozen=True)
 class Call:
+    """One call of the public API, on random prompts of these lengths."""
+
     config: ModelConfig
     prompt_lengths: tuple[int, ...]
     sampler: Sampler | None
@@ -36,7 +38,7 @@ class Call:
     samples: int = 1
 
     def shrunk(self) -> "Call":
-        """The same work on a toy model, for a CPU."""
+        """Returns the same work on a toy model, for a CPU."""
         config, sampler = toy(self.config), self.sampler
         if sampler and sampler.stop.ids:
             sampler = replace(sampler, stop=_ragged_ends(config))
@@ -44,6 +46,8 @@ class Call:
 
 
 class Workload(NamedTuple):
+    """One row of the benchmark."""
+
     calls: tuple[Call, ...]
     """Made in turn, with all their models in memory."""
     units: int = 1
@@ -69,7 +73,7 @@ def _lengths(count: int, low: int, high: int) -> tuple[int, ...]:
 
 
 def _ragged_ends(config: ModelConfig) -> Stop:
-    """From the hundredth token on, one in 200 ends the answer."""
+    """Returns a stop by which, from the hundredth token on, one in 200 ends the answer."""
     return Stop(ids=range(100, config.vocab_size, 200), earliest=100)
 
 
@@ -131,6 +135,7 @@ LAPTOP = {
 
 
 def select(names: Sequence[str], *, is_tiny: bool) -> dict[str, Workload]:
+    """Returns the workloads that these names, or names of sets, stand for."""
     sets = {"standard": STANDARD, "other-shapes": OTHER_SHAPES, "laptop": LAPTOP}
     sets |= {name: {name: each} for name, each in (STANDARD | OTHER_SHAPES | LAPTOP).items()}
     chosen: dict[str, Workload] = {}

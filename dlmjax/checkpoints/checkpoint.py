@@ -42,7 +42,7 @@ class Checkpoint:
     source: Source
     family: Family
     receipt: Json | None
-    """That of a converted folder."""
+    """A converted folder's record of its source and its weights' checksums."""
     config: ModelConfig
     tokenizer: Tokenizer | None
     end_ids: frozenset[int]
@@ -56,6 +56,7 @@ class Checkpoint:
 
     @property
     def revision(self) -> str | None:
+        """The hub's commit that it came from, if that is known."""
         return self.receipt["revision"] if self.receipt else self.source.revision
 
     @property
@@ -123,7 +124,7 @@ class Checkpoint:
         return store
 
     def read_parts(self, ahead: int = 0) -> Iterator[tuple[str, Weights]]:
-        """The weights a layer at a time. The host holds that one, and `ahead` more being read."""
+        """Yields the weights a layer at a time, while `ahead` more layers are being read."""
         parts = parts_of(self.config)
         waiting = iter(parts.items())
         with ThreadPoolExecutor(1 + ahead) as pool:
@@ -141,7 +142,7 @@ class Checkpoint:
 
 
 def parts_of(config: ModelConfig) -> dict[str, list[str]]:
-    """The names of the weights, by layer."""
+    """Groups the names of the weights by layer."""
     parts = defaultdict(list)
     for name in weight_shapes(config):
         path = name.split(".")
@@ -150,6 +151,7 @@ def parts_of(config: ModelConfig) -> dict[str, list[str]]:
 
 
 def open_checkpoint(name: str | os.PathLike[str]) -> Checkpoint:
+    """Opens a bundled name, a folder or a hub id. A hub model's weights are not fetched yet."""
     source = locate(name)
     folder = source.folder
     hub = read_json(folder / "config.json")

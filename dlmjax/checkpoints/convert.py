@@ -14,7 +14,10 @@ from dlmjax.progress import track
 
 
 def convert(source: str | os.PathLike[str], out: str | os.PathLike[str]) -> Json:
-    """Writes `out` whole or not at all, and returns its receipt. Values keep their precision."""
+    """Converts `source` into `out`, whole or not at all, and returns its receipt.
+
+    Values keep their precision.
+    """
     out = user_path(out)
     require_vacant(out)
     checkpoint = open_checkpoint(source)
@@ -29,7 +32,7 @@ def convert(source: str | os.PathLike[str], out: str | os.PathLike[str]) -> Json
         "revision": checkpoint.revision,
         "fingerprint": checkpoint.fingerprint,
         "parameters": parameter_count(checkpoint.config),
-        "tensors": checkpoint.store.account(),
+        "tensors": checkpoint.store.describe_tensors(),
         "checksums": checksums,
     }
     with staged(out) as draft:

@@ -19,6 +19,7 @@ def export(
     tokenizer: Tokenizer,
     extra_config: Json | None = None,
 ) -> None:
+    """Writes a config, weights and a tokenizer to `out`, whole or not at all."""
     require_vacant(out)
     with staged(out) as draft:
         draft.mkdir()

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 
 @dataclass(frozen=True, kw_only=True)
 class Family:
+    """How one architecture's config keys and tensors map to `ModelConfig` and our weights."""
+
     model_type: str
     architecture: str
     config_keys: Mapping[str, str]

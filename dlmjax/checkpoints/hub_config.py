@@ -13,6 +13,7 @@ _LIMITS = {"layers": 1024, "experts.count": 4096}
 
 
 def family_of(hub: Json) -> Family:
+    """Finds the family of a `config.json`, or refuses an unknown one."""
     # The architecture decides, since reward models share their `model_type` with chat models.
     architectures = hub.get("architectures")
     for family in FAMILIES:
@@ -26,6 +27,7 @@ def family_of(hub: Json) -> Family:
 
 
 def parse_config(hub: Json) -> ModelConfig:
+    """Reads a `config.json`, and refuses one that is incomplete or needs maths that we lack."""
     family = family_of(hub)
     if isinstance(rope := hub.get("rope_parameters"), dict):
         hub = hub | rope  # transformers 5 moved the theta there.
@@ -65,7 +67,7 @@ def parse_config(hub: Json) -> ModelConfig:
 
 
 def format_config(config: ModelConfig, family: Family) -> Json:
-    """The inverse of `parse_config`."""
+    """Returns the `config.json` that `parse_config` would read back as `config`."""
     required = {key: values[0] for key, values in family.implemented.items() if None not in values}
     sizes = {key: attrgetter(name)(config) for name, key in family.config_keys.items()}
     return {"architectures": [family.architecture], "model_type": family.model_type} | (
@@ -106,6 +108,7 @@ def _refuse_unimplemented(hub: Json, family: Family) -> None:
 
 
 def _is_plain(rope: object) -> bool:
+    """Says whether RoPE settings ask for no scaling."""
     if not isinstance(rope, dict):
         return rope is None
     kinds = [rope.get(key, "default") for key in ("rope_type", "type")]

@@ -43,7 +43,7 @@ class _Header(NamedTuple):
 
 
 def tensor_table(config: ModelConfig, family: Family) -> dict[str, Shapes]:
-    """For each of our weights, the hub tensors that it is made of, with their shapes."""
+    """Returns, for each of our weights, the hub tensors that it is made of, with their shapes."""
     table = {}
     for name, shape in weight_shapes(config).items():
         layer, pattern = re.findall(r"\d+", name), re.sub(r"\d+", "{}", name)
@@ -76,6 +76,7 @@ class HubWeights:
         self._check(expected | ({head: expected[embedding]} if has_spare_head else {}))
 
     def read(self, part: str, names: Iterable[str]) -> Weights:
+        """Reads the named weights of one part, each fused from its tensors."""
         if part == "embedding":
             self._check_copies()
         return {name: self._fuse(self._table[name]).reshape(self._shapes[name]) for name in names}
@@ -109,8 +110,8 @@ class HubWeights:
                 digest.update(sample.tobytes())
         return digest.hexdigest()[:16]
 
-    def account(self) -> Json:
-        """What becomes of each tensor of the source. An unused one goes into None."""
+    def describe_tensors(self) -> Json:
+        """Says, for a receipt, which weight each tensor goes into. An unused one goes into None."""
         targets = {name: target for target, sources in self._table.items() for name in sources}
         targets |= {copy: targets[source] for copy, source in self._copies.items()}
         return {
@@ -140,6 +141,7 @@ class HubWeights:
         require(not tensors, f"{self._folder}: {fault} tensors: {', '.join(tensors[:4])}{more}")
 
     def _check_copies(self) -> None:
+        """Refuses a tied head that is stored and differs from the embedding."""
         for copy, source in self._copies.items():
             require(
                 np.array_equal(self._fuse([copy]), self._fuse([source])),
@@ -147,6 +149,7 @@ class HubWeights:
             )
 
     def _fuse(self, names: Iterable[str]) -> np.ndarray:
+        """Reads tensors and joins their rows, in float32 if their dtypes differ."""
         parts = [file.get_tensor(name) for name, file in self._in_files(names)]
         if len(parts) == 1:
             return parts[0]
@@ -154,13 +157,14 @@ class HubWeights:
         return np.concatenate(parts, dtype=np.float32 if is_mixed else None)
 
     def _in_files(self, names: Iterable[str]) -> Iterator[tuple[str, Any]]:
-        """Each name with its open file. Closing the files unmaps their pages, which frees them."""
+        """Yields each name with its open file. Closing a file unmaps its pages, freeing them."""
         with contextlib.ExitStack() as stack:
             opened = functools.cache(lambda path: stack.enter_context(_open(path)))
             yield from ((name, opened(self._headers[name].file)) for name in names)
 
 
 def write_hub_weights(folder: Path, weights: Weights, config: ModelConfig, family: Family) -> None:
+    """Splits our weights into the family's tensors, and writes them as one file."""
     tensors: dict[str, np.ndarray] = {}
     for name, sources in tensor_table(config, family).items():
         ends = np.cumsum([shape[0] for shape in sources.values()])

@@ -17,8 +17,10 @@ from dlmjax.models.weights import Weights, weight_shapes
 
 
 class OrbaxWeights:
+    """A converted folder's weights, each held to a CRC-32."""
+
     def __init__(self, folder: Path, config: ModelConfig, checksums: dict[str, int]) -> None:
-        """Writing adds to `checksums`, and reading checks against them."""
+        """Keeps `checksums`, which writing adds to and reading checks against."""
         self._folder = folder.resolve() / "weights"
         self._shapes = weight_shapes(config)
         self._checksums = checksums
@@ -34,6 +36,7 @@ class OrbaxWeights:
             require(self.size(part) >= size, f"{self._folder / part} is missing or cut off")
 
     def size(self, part: str) -> int:
+        """Returns the bytes in one part's files."""
         files = filter(Path.is_file, (self._folder / part).rglob("*"))
         return sum(file.stat().st_size for file in files)
 
@@ -48,6 +51,7 @@ class OrbaxWeights:
             raise DlmjaxError(f"cannot write {part}: {_first_clause(error)}") from error
 
     def read(self, part: str, names: Iterable[str]) -> Weights:
+        """Reads the named weights of one part, and refuses any that is damaged."""
         path = self._folder / part
         as_numpy = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in names}
         try:

@@ -55,7 +55,7 @@ class Source(NamedTuple):
         return sum(file.file_size for file in files if file.will_download)
 
     def _weights_on_hub(self) -> list[Any]:
-        """Returns the hub's account of each file that is needed. A repository may hold others."""
+        """Returns the hub's listing of each file that is needed. A repository may hold others."""
         patterns = [SINGLE_FILE, PICKLED_FILES, *map(glob.escape, indexed_files(self.folder))]
         listed = {file.filename: file for file in self._snapshot(patterns, dry_run=True)}
         names = weight_files(self.folder, listed, str(self.repository))

@@ -32,8 +32,10 @@ TOKENIZER_FILES = (
 
 
 class Tokenizer:
+    """A model's tokenizer and chat template, for which text from outside stays text."""
+
     def __init__(self, backend: tokenizers.Tokenizer, settings: Json) -> None:
-        """`settings` is the content of a `tokenizer_config.json`."""
+        """Wraps `backend`. `settings` is the content of a `tokenizer_config.json`."""
         backend.no_padding()
         backend.no_truncation()
         self._backend = backend
@@ -43,7 +45,7 @@ class Tokenizer:
 
     @functools.cached_property
     def defined_ids(self) -> frozenset[int]:
-        """Models have more output rows than this; the others stand for no text."""
+        """The ids that stand for text. Models have more output rows than these."""
         return frozenset(self._backend.get_vocab().values())
 
     @property
@@ -67,7 +69,7 @@ class Tokenizer:
         return digest([rules, self._settings.get("chat_template"), named])
 
     def named_id(self, name: str) -> int | None:
-        """The id of the token that the settings give a role, such as `eos_token`."""
+        """Returns the id of the token that the settings give a role, such as `eos_token`."""
         return self.token_id(self._named_token(name) or "")
 
     def token_id(self, token: str) -> int | None:
@@ -86,6 +88,7 @@ class Tokenizer:
         return self._backend.encode(text, add_special_tokens=start).ids
 
     def decode(self, ids: Sequence[int]) -> str:
+        """Returns the text of ids, special tokens included, and refuses an undefined id."""
         # The backend would drop these without a word.
         if not self.defined_ids.issuperset(ids):
             undefined = min(set(ids) - self.defined_ids)
@@ -93,7 +96,7 @@ class Tokenizer:
         return self._backend.decode(ids, skip_special_tokens=False)
 
     def text_lengths(self, ids: Sequence[int]) -> list[int]:
-        """The characters that each token adds. One that spans tokens counts for the last."""
+        """Counts the characters that each token adds. One that spans tokens counts for the last."""
         lengths, pending = [], []
         for id_ in ids:
             pending.append(id_)
@@ -128,7 +131,7 @@ class Tokenizer:
         return self._encode_rendered(parts[0]), self._encode_rendered(parts[1])
 
     def ids_that_may_write(self, characters: str) -> list[int]:
-        """Every token whose text can hold one of `characters`, or some of its bytes."""
+        """Returns every token whose text can hold one of `characters`, or some of its bytes."""
         wanted = set(characters if characters.isascii() else characters + "\ufffd")
         return [id_ for id_, text in self._token_texts.items() if not wanted.isdisjoint(text)]
 
@@ -187,7 +190,7 @@ class Tokenizer:
 
 
 def read_tokenizer(folder: Path) -> Tokenizer | None:
-    """The folder's tokenizer, or None if it has none."""
+    """Returns the folder's tokenizer, or None if it has none."""
     whole, settings_file, template, vocabulary, _ = (folder / name for name in TOKENIZER_FILES)
     if not (whole.exists() or vocabulary.exists()):
         return None
@@ -212,7 +215,7 @@ def read_tokenizer(folder: Path) -> Tokenizer | None:
 
 
 def _qwen_backend(folder: Path, settings: Json) -> tokenizers.Tokenizer:
-    """Dream ships Qwen's vocabulary and merges, with no file that says how to split text."""
+    """Builds Qwen's tokenizer from a vocabulary and merges, which are all that Dream ships."""
     name = str(settings.get("tokenizer_class"))
     require(name.startswith(("Dream", "Qwen2")), f"a {name} needs its tokenizer.json")
     files = (str(folder / "vocab.json"), str(folder / "merges.txt"))
@@ -221,6 +224,7 @@ def _qwen_backend(folder: Path, settings: Json) -> tokenizers.Tokenizer:
 
 
 def _add_listed_tokens(backend: tokenizers.Tokenizer, settings: Json) -> None:
+    """Adds the tokens that `tokenizer_config.json` lists, and checks that they get its ids."""
     listed = {int(id_): token for id_, token in settings.get("added_tokens_decoder", {}).items()}
     backend.add_tokens([tokenizers.AddedToken(**listed[id_]) for id_ in sorted(listed)])
     for id_, token in listed.items():
@@ -229,7 +233,7 @@ def _add_listed_tokens(backend: tokenizers.Tokenizer, settings: Json) -> None:
 
 
 def _transformers() -> ModuleType:
-    """Imported on demand: it takes seconds, and advises installing PyTorch unless quietened."""
+    """Imports transformers, which takes seconds, without its advice to install PyTorch."""
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     import transformers
 

@@ -75,7 +75,7 @@ def run(options: Options) -> None:
 
 
 def _sampler(options: Options, config: "ModelConfig") -> "Sampler":
-    """The family's own sampler, or Fast-dLLM's for it when given a threshold."""
+    """Returns the family's own sampler, or Fast-dLLM's for it when given a threshold."""
     from dlmjax.decoding import presets
     from dlmjax.decoding.draws import Draw
     from dlmjax.decoding.samplers import Autoregressive, Stop

@@ -11,13 +11,13 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from dlmjax.decoding import chunks
 from dlmjax.decoding.chunks import TokenRoles
 from dlmjax.decoding.draws import Draw, Logits
-from dlmjax.decoding.parcels import Parcel, pack
+from dlmjax.decoding.packed_state import PackedState, pack
 from dlmjax.models.attention import Cache
 from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import Weights, assemble
 
 FEW_SLOTS = 8
-"""So few leave most of a GPU idle, however they attend."""
+"""This many slots or fewer leave most of a GPU idle, however they attend."""
 
 
 class Group(NamedTuple):
@@ -32,6 +32,8 @@ class Group(NamedTuple):
 
 
 class Sample(NamedTuple):
+    """One slot's state: the tokens so far, and the flags of `chunks.SlotState`."""
+
     tokens: Int[Array, "length"]
     written: Int[Array, ""]
     max_tokens: Int[Array, ""]
@@ -42,36 +44,38 @@ class Sample(NamedTuple):
     non_finite: Bool[Array, ""]
 
 
-def read_prompts(
+def prefill(
     weights: Weights,
     ids: Int[Array, "prompts width"],
     lengths: Int[Array, "prompts"],
     *,
     config: ModelConfig,
 ) -> Group:
-    read = jax.vmap(assemble(config, weights).full_pass)
+    """Computes each prompt's KV cache, and the logits of its first new token."""
+    full_pass = jax.vmap(assemble(config, weights).full_pass)
     # For a single row, XLA would widen the whole head to float32.
-    logits, cache = read(ids, lengths, jnp.stack([lengths - 1] * 2, axis=1))
+    logits, cache = full_pass(ids, lengths, jnp.stack([lengths - 1] * 2, axis=1))
     return Group(cache, [], lengths, logits[:, 0])
 
 
-def store_prompts(groups: Group, rows: Int[Array, "prompts copies"], read: Group) -> Group:
-    read = jax.tree.map(lambda field: jnp.repeat(field, rows.shape[1], axis=0), read)
-    read = read._replace(cache=jax.tree.map(lambda x: x.swapaxes(1, 2), read.cache))
-    return chunks.store(groups._replace(own=[]), rows.ravel(), read)._replace(own=groups.own)
+def store_prompts(groups: Group, rows: Int[Array, "prompts copies"], prefilled: Group) -> Group:
+    """Copies each prefilled prompt into its `rows` of the groups."""
+    prefilled = jax.tree.map(lambda field: jnp.repeat(field, rows.shape[1], axis=0), prefilled)
+    prefilled = prefilled._replace(cache=jax.tree.map(lambda x: x.swapaxes(1, 2), prefilled.cache))
+    return chunks.store(groups._replace(own=[]), rows.ravel(), prefilled)._replace(own=groups.own)
 
 
 def run_chunk(
     weights: Weights,
     roles: TokenRoles,
     groups: Group,
-    parcel: Parcel[Sample],
+    packed: PackedState[Sample],
     *,
     config: ModelConfig,
     draw: Draw,
-) -> tuple[Parcel[tuple[Sample, Array]], Group]:
+) -> tuple[PackedState[tuple[Sample, Array]], Group]:
     """Writes tokens for [groups, size] samples, and returns the number of passes."""
-    samples = parcel.unpack()
+    samples = packed.unpack()
     begin = jax.vmap(jax.vmap(partial(_begin, draw, roles), (0, None)))
     token_pass = partial(
         assemble(config, weights).token_pass, has_many_samples=samples.live.size > FEW_SLOTS
@@ -85,6 +89,7 @@ def run_chunk(
 
 
 def _begin(draw: Draw, roles: TokenRoles, sample: Sample, prompt_logits: Logits) -> Sample:
+    """Draws a new sample's first token from its prompt's logits."""
     return chunks.select(sample.written == 0, _append(draw, roles, sample, prompt_logits), sample)
 
 
@@ -95,6 +100,7 @@ def _step(
     samples: Sample,
     group: Group,
 ) -> tuple[Sample, Group]:
+    """Runs one token pass for a group's samples, and appends a token to each."""
     last = jnp.maximum(samples.written - 1, 0)
     tokens = jnp.take_along_axis(samples.tokens, last[:, None], axis=1, mode="clip")[:, 0]
     positions = group.length + last
@@ -109,6 +115,7 @@ def _step(
 
 
 def _append(draw: Draw, roles: TokenRoles, sample: Sample, logits: Logits) -> Sample:
+    """Draws and writes a live sample's next token, and notes whether that ends it."""
     key = chunks.step_key(sample.key, sample.written)
     token = draw.sample(logits, key, roles.allowed_at(sample.written))
     written = sample.written + 1

@@ -8,27 +8,31 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-# Bounds how long Ctrl-C, a progress line or a finished record can wait.
+# The most passes in a chunk. It bounds how long Ctrl-C, a progress line or a record can wait.
 _MAX_PASSES = 64
 # Idle slots waste this share of a pass at most; handing back sooner would cost more round trips.
 WAITING_SHARE = 1 / 8
 
 
 class TokenRoles(NamedTuple):
+    """What each token of the vocabulary means to a loop. Traced, so stops need no compilation."""
+
     allowed: Bool[Array, "vocab"]
     """All but the mask and the rows that stand for no text."""
     ends_text: Bool[Array, "vocab"]
     ends_work: Bool[Array, "vocab"]
+    """Those that end the text, unless the sampler goes on to its full length."""
     may_stop: Bool[Array, "vocab"]
     """Tokens that could complete a stop string; only the host can tell if they do."""
     earliest_end: Int[Array, ""]
 
     def allowed_at(self, index: Int[Array, ""]) -> Bool[Array, "vocab"]:
+        """Returns the tokens that may be drawn as new token number `index`."""
         return self.allowed & ~(self.ends_text & (index < self.earliest_end))
 
 
 class SlotState(Protocol):
-    """Small enough to travel to the host, as NumPy arrays, after every chunk."""
+    """What the host needs of a loop's state, which is small enough to fetch after every chunk."""
 
     @property
     def live(self) -> Any: ...
@@ -69,10 +73,12 @@ def repeat(
 
 
 def select(condition: Bool[Array, ""], chosen: Tree, otherwise: Tree) -> Tree:
+    """Applies `jnp.where` to every leaf of two trees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
 
 
 def take(slots: Tree, rows: Int[Array, "rows"]) -> Tree:
+    """Gathers `rows` of every leaf."""
     return jax.tree.map(partial(_read, rows), slots)
 
 
@@ -94,5 +100,5 @@ def _write(rows: Array | None, old: Array, new: Array) -> Array:
 
 
 def step_key(key_data: Array, step: Array | int) -> Array:
-    """Randomness depends on the sample and its step alone, never on the slot or the batch."""
+    """Returns a step's key, which depends on the sample and never on its slot or batch."""
     return jax.random.fold_in(jax.random.wrap_key_data(key_data, impl="threefry2x32"), step)

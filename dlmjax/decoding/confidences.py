@@ -14,6 +14,8 @@ Score = Float[Array, ""]
 
 
 class Proposal(NamedTuple):
+    """One position's drawn token, as a confidence sees it."""
+
     token: Token
     logits: Logits
     """The model's own output."""
@@ -23,6 +25,8 @@ class Proposal(NamedTuple):
 
 
 class Confidence(Protocol):
+    """Scores a proposal; fill rules prefer higher scores. It must be a frozen dataclass."""
+
     def __call__(self, proposal: Proposal) -> Score: ...
 
 
@@ -54,7 +58,7 @@ class Margin:
 
 @dataclass(frozen=True)
 class NegativeEntropy:
-    """Dream's `entropy`."""
+    """The negative entropy after temperature and filters: Dream's `entropy`."""
 
     def __call__(self, proposal: Proposal) -> Score:
         return jnp.sum(proposal.drawn_from * jnp.log(proposal.drawn_from + 1e-10))

@@ -12,7 +12,7 @@ from dlmjax.decoding import chunks
 from dlmjax.decoding.chunks import TokenRoles
 from dlmjax.decoding.confidences import Proposal
 from dlmjax.decoding.fill_rules import Block, Schedule
-from dlmjax.decoding.parcels import Parcel, pack
+from dlmjax.decoding.packed_state import PackedState, pack
 from dlmjax.decoding.samplers import Diffusion
 from dlmjax.models.attention import Cache
 from dlmjax.models.config import ModelConfig
@@ -27,9 +27,12 @@ PassKind = Literal["first", "full", "commit", "window"]
 
 
 class Pass(NamedTuple):
-    """A `first` pass is one full pass for rollouts that still have the same canvas.
+    """The shape of a pass: what it recomputes, and over how many positions.
 
-    A `commit` is a window over the block before too, whose final keys and values it keeps.
+    A `full` pass covers the canvas and rewrites the cache, and a `first` pass is one full pass for
+    rollouts that still have the same canvas. A `window` starts at the active block, and reads the
+    cache for the rest. A `commit` is a window over the block before too, whose final keys and
+    values it keeps.
     """
 
     kind: PassKind
@@ -37,6 +40,8 @@ class Pass(NamedTuple):
 
 
 class Rollout(NamedTuple):
+    """One slot's state: its canvas, its progress, and the flags of `chunks.SlotState`."""
+
     canvas: Int[Array, "capacity"]
     """The prompt, the positions to fill, then padding."""
     prompt_length: Int[Array, ""]
@@ -53,7 +58,7 @@ class Rollout(NamedTuple):
 _FIRST_PASS_AXES: Any = Rollout(None, None, None, 0, 0, 0, 0, 0, 0)  # type: ignore[arg-type]
 
 
-class Order(NamedTuple):
+class ChunkInput(NamedTuple):
     """What the host sends with a chunk, which it may do before the last one has come back."""
 
     rollouts: Rollout
@@ -64,7 +69,7 @@ class Order(NamedTuple):
     """The slots to compute, padded with numbers past the last. None computes all in place."""
 
 
-Result = Parcel[tuple[Rollout, Array]]
+ChunkOutput = PackedState[tuple[Rollout, Array]]
 """Every slot's rollout, and the number of passes."""
 
 
@@ -72,26 +77,26 @@ def run_chunk(
     weights: Weights,
     roles: TokenRoles,
     cache: Cache,
-    last: Result,
-    parcel: Parcel[Order],
+    last: ChunkOutput,
+    packed: PackedState[ChunkInput],
     *,
     config: ModelConfig,
     sampler: Diffusion,
     shape: Pass,
-) -> tuple[Result, Cache]:
+) -> tuple[ChunkOutput, Cache]:
     """Runs passes of one shape on the slots that it serves."""
-    order = parcel.unpack()
+    given = packed.unpack()
     choose = jax.vmap(chunks.select)
-    state = choose(order.is_current, order.rollouts, last.unpack()[0])
+    state = choose(given.is_current, given.rollouts, last.unpack()[0])
     state = state._replace(needs_check=jnp.zeros_like(state.needs_check))
-    rollouts = state._replace(live=state.live & order.is_served)
-    if order.rows is not None:
-        rollouts = chunks.take(rollouts, order.rows)
-        rollouts = rollouts._replace(live=rollouts.live & (order.rows < len(state.live)))
+    rollouts = state._replace(live=state.live & given.is_served)
+    if given.rows is not None:
+        rollouts = chunks.take(rollouts, given.rows)
+        rollouts = rollouts._replace(live=rollouts.live & (given.rows < len(state.live)))
     step = partial(_step, assemble(config, weights), sampler, roles, shape)
-    rollouts, cache, passes = _run_passes(step, sampler, shape, rollouts, cache, order.rows)
-    advanced = chunks.store(state, order.rows, rollouts)
-    return pack((choose(order.is_served, advanced, state), passes)), cache
+    rollouts, cache, passes = _run_passes(step, sampler, shape, rollouts, cache, given.rows)
+    advanced = chunks.store(state, given.rows, rollouts)
+    return pack((choose(given.is_served, advanced, state), passes)), cache
 
 
 def _run_passes(
@@ -102,6 +107,10 @@ def _run_passes(
     cache: Cache,
     rows: Array | None,
 ) -> tuple[Rollout, Cache, Array]:
+    """Steps the rollouts, and returns them, all slots' cache and the number of passes.
+
+    A pass that opens a cached block runs once. Others repeat until the host is needed.
+    """
     step = jax.vmap(one_step)
     own: Cache = []
     if shape.kind == "first":
@@ -124,7 +133,7 @@ def _run_passes(
 
 
 def _is_running(shape: Pass, rollout: Rollout) -> Array:
-    """A rollout sits out window passes until another kind has opened its block."""
+    """Says whether a rollout takes part. It sits out windows until its block has been opened."""
     return rollout.live & (rollout.block_passes > 0) if shape.kind == "window" else rollout.live
 
 
@@ -136,6 +145,7 @@ def _step(
     rollout: Rollout,
     cache: Cache,
 ) -> tuple[Rollout, Cache]:
+    """Runs one pass for one rollout, and fills some of its active block."""
     number = jnp.argmax(rollout.filled_at == UNFILLED) // sampler.block
     start = sampler.origin(rollout.prompt_length) + number * sampler.block
     if shape.kind in ("first", "full"):
@@ -153,6 +163,7 @@ def _step(
 def _full_pass(
     model: Transformer, sampler: Diffusion, rollout: Rollout, start: Array, width: int, kept: Cache
 ) -> tuple[Float[Array, "block vocab"], Cache]:
+    """Returns the active block's logits from the whole canvas, guided if the sampler says so."""
     canvas, length = rollout.canvas[:width], jnp.minimum(sampler.end(rollout.prompt_length), width)
     rows = _predicting_rows(model.config, start + jnp.arange(sampler.block))
     if not sampler.guidance:
@@ -166,6 +177,7 @@ def _full_pass(
 
 
 def _predicting_rows(config: ModelConfig, positions: Array) -> Array:
+    """Returns the outputs that predict these positions: for Dream, those just before them."""
     return jnp.maximum(positions - 1, 0) if config.shifted else positions
 
 
@@ -225,6 +237,7 @@ def _fill(
 def _propose(
     sampler: Diffusion, roles: TokenRoles, logits: Array, keys: Array, index: Array
 ) -> tuple[Array, Array, Array]:
+    """Returns one position's drawn token, its confidence, and whether its logits are finite."""
     draw_key, confidence_key = keys
     token = sampler.draw.sample(logits, draw_key, roles.allowed_at(index))
     proposal = Proposal(token, logits, sampler.draw.probabilities(logits), confidence_key)
@@ -232,7 +245,7 @@ def _propose(
 
 
 def _settled(filled_at: Array) -> Bool[Array, "span"]:
-    """The filled positions with no mask before them."""
+    """Marks the filled positions with no mask before them."""
     positions = jnp.arange(len(filled_at))
     first_mask = jnp.min(positions, where=filled_at == UNFILLED, initial=len(filled_at))
     return (positions < first_mask) & (filled_at != GIVEN)

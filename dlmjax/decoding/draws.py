@@ -14,15 +14,20 @@ from dlmjax.errors import require, require_count, require_type
 Logits = Float[Array, "vocab"]
 Token = Int[Array, ""]
 
+# A large top-k is taken in two stages, over runs of this many tokens.
 _TOP_K_RUN = 128
-# A GPU finds no more than this many quickly.
-_MOST_LEADERS = 8
-_ALL_MISS = 2e-5
+# The most Gumbel-max candidates that top-p tries at once. A GPU finds no more than this quickly.
+_MOST_CANDIDATES = 8
+# Top-p takes enough candidates that all lie outside the nucleus with about this chance.
+_ALL_MISS_CHANCE = 2e-5
 
 
 @dataclass(frozen=True)
 class Draw:
-    """Temperature 0 takes the likeliest token. Tokens tied at a filter's edge are all kept."""
+    """Draws a token through a temperature, top-k and top-p.
+
+    Temperature 0 takes the likeliest token. Tokens tied at a filter's edge are all kept.
+    """
 
     temperature: float = 0.0
     top_p: float = 1.0
@@ -42,7 +47,7 @@ class Draw:
             require_count("top_k", self.top_k)
 
     def probabilities(self, logits: Logits) -> Logits:
-        """The distribution after temperature and filters; at temperature 0, after filters alone."""
+        """Returns the distribution after the filters, and after the temperature unless it is 0."""
         scaled = self._scaled(logits, logits.max())
         kept = logits >= self._top_k_floor(logits)
         if self.top_p < 1:
@@ -56,7 +61,7 @@ class Draw:
         top, best = logits.max(), jnp.max(logits, where=allowed, initial=-jnp.inf)
         floor = self._top_k_floor(logits)
 
-        def race() -> Logits:
+        def perturbed() -> Logits:
             scores = self._scaled(logits, top) + gumbel(key, logits.shape)
             return jnp.where(allowed & (logits >= jnp.minimum(floor, best)), scores, -jnp.inf)
 
@@ -67,47 +72,53 @@ class Draw:
             return (likelier > self.top_p * masses.sum()) & (levels < best)
 
         if self.top_p == 1:
-            return jnp.argmax(race())
-        # A leader misses the nucleus with a chance of about 1 - top_p, so all seldom do.
-        leaders = math.ceil(math.log(_ALL_MISS) / math.log1p(-self.top_p))
-        return _first_inside(logits, race, are_outside, min(leaders, _MOST_LEADERS, len(logits)))
+            return jnp.argmax(perturbed())
+        # A candidate misses the nucleus with a chance of about 1 - top_p, so all seldom do.
+        enough = math.ceil(math.log(_ALL_MISS_CHANCE) / math.log1p(-self.top_p))
+        count = min(enough, _MOST_CANDIDATES, len(logits))
+        return _first_inside(logits, perturbed, are_outside, count)
 
     def _scaled(self, logits: Logits, top: Array) -> Logits:
         return (logits - top) / (self.temperature or 1.0)
 
     def _top_k_floor(self, logits: Logits) -> Array:
+        """Returns the least logit that top-k keeps."""
         if self.top_k is None or self.top_k >= len(logits):
             return jnp.array(-jnp.inf)
         return _top_k(logits, self.top_k)[0].min()
 
     def _top_p_masses(self, scaled: Logits, in_top_k: Bool[Array, "vocab"]) -> Logits:
-        """Not normalised, which would take one more reading of the logits."""
+        """Returns the masses that top-p sees. Normalising them would read the logits again."""
         is_narrowed = self.top_k is not None and self.top_k_first
         return jnp.exp(jnp.where(in_top_k, scaled, -jnp.inf) if is_narrowed else scaled)
 
 
 def _first_inside(
-    logits: Logits, race: Callable[[], Logits], are_outside: Callable[[Array], Array], count: int
+    logits: Logits,
+    perturbed: Callable[[], Logits],
+    are_outside: Callable[[Array], Array],
+    count: int,
 ) -> Token:
-    """The nucleus's winner is the first of the race's leaders that lies in it; no sort is needed.
+    """Draws from the nucleus with no sort: the token in it with the best Gumbel-perturbed score.
 
-    Scores are worked out again in the loop, which seldom runs, so that they need not be stored.
+    It tries the `count` best candidates at once. If all miss, a loop tries ever likelier tokens.
+    That seldom runs, so it works the scores out again, and they need not be stored.
     """
-    scores, leaders = _top_k(race(), count)
-    misses = are_outside(leaders) | (scores == -jnp.inf)
+    scores, candidates = _top_k(perturbed(), count)
+    misses = are_outside(candidates) | (scores == -jnp.inf)
 
     def try_likelier(missed: tuple[Token, Array]) -> tuple[Token, Array]:
         level = logits[missed[0]]
-        token = jnp.argmax(jnp.where(logits > level, race(), -jnp.inf))
+        token = jnp.argmax(jnp.where(logits > level, perturbed(), -jnp.inf))
         return token, jnp.int32(are_outside(token[None])[0] & (logits[token] > level))
 
     # A bare flag would be a condition with no kernel, which a CUDA graph runs out of order.
-    first = leaders[misses.argmin()], jnp.int32(misses.all())
+    first = candidates[misses.argmin()], jnp.int32(misses.all())
     return jax.lax.while_loop(lambda tried: tried[1] > 0, try_likelier, first)[0]
 
 
 def gumbel(key: Array, shape: tuple[int, ...]) -> Array:
-    """Gumbel noise with 32 bits in its upper tail.
+    """Returns Gumbel noise with 32 bits in its upper tail.
 
     The usual 23 bits would under-sample the rare tokens of a large vocabulary.
     """
@@ -116,7 +127,7 @@ def gumbel(key: Array, shape: tuple[int, ...]) -> Array:
 
 
 def _top_k(values: Logits, count: int) -> tuple[Array, Array]:
-    """The largest values, falling, and their places."""
+    """Returns the largest values, falling, and their places."""
     if len(values) <= count * _TOP_K_RUN:
         top, places = jax.lax.top_k(values, count)
         return top, places
@@ -129,7 +140,7 @@ def _top_k(values: Logits, count: int) -> tuple[Array, Array]:
 
 
 def _nucleus(scaled: Logits, masses: Logits, top_p: float) -> Bool[Array, "vocab"]:
-    """The tokens whose likelier rivals hold at most `top_p` of the mass, found by bisection."""
+    """Marks the tokens whose likelier rivals hold at most `top_p` of the mass, by bisection."""
     most = top_p * masses.sum()
     # Non-negative floats order as their bit patterns do, so 31 halvings are exact.
     gaps = jax.lax.bitcast_convert_type(jnp.abs(scaled), jnp.int32)

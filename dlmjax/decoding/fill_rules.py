@@ -29,12 +29,15 @@ class Block(NamedTuple):
     """The same in every pass of this block; fold in `passes` for fresh numbers."""
 
     def best(self, count: Int[Array, ""] | int) -> Choice:
-        """The `count` most confident masked positions. Ties go to the left."""
+        """Marks the `count` most confident masked positions. Ties go to the left."""
         return self.masked & (ranks(self.confidence, among=self.masked) < count)
 
 
 class FillRule(Protocol):
-    """A frozen dataclass. If it chooses no masked position, the loop fills the best one."""
+    """Chooses the positions that a pass fills. It must be a frozen dataclass.
+
+    If it chooses no masked position, the loop fills the best one.
+    """
 
     def __call__(self, block: Block) -> Choice: ...
 
@@ -91,9 +94,10 @@ class Schedule(ABC):
 
     @abstractmethod
     def due_steps(self, size: int, key: Array) -> Int[Array, "block"]:
-        """The step of a block's first fill, of its second, and so on."""
+        """Returns the step of a block's first fill, of its second, and so on."""
 
     def current_step(self, block: Block) -> Int[Array, ""]:
+        """Returns the step that is due next, skipping those that fill nothing."""
         return self.due_steps(len(block.masked), block.key)[jnp.sum(~block.masked)]
 
     def __call__(self, block: Block) -> Choice:
@@ -103,7 +107,7 @@ class Schedule(ABC):
 
 @dataclass(frozen=True)
 class Quota(Schedule):
-    """Equal shares, the remainder going to the first steps, as in LLaDA."""
+    """Fills equal shares, the remainder going to the first steps, as LLaDA does."""
 
     def due_steps(self, size: int, key: Array) -> Int[Array, "block"]:
         return jnp.asarray(np.sort(np.arange(size) % self.steps))
@@ -111,7 +115,7 @@ class Quota(Schedule):
 
 @dataclass(frozen=True)
 class LinearSchedule(Schedule):
-    """Dream's: as time falls from 1 to `eps`, each step fills its share of the masks left."""
+    """Fills as Dream does: as time falls from 1 to `eps`, each step takes its share of the rest."""
 
     eps: float = 1e-3
 
@@ -120,6 +124,7 @@ class LinearSchedule(Schedule):
         require(0 <= self.eps < 1, f"eps must be at least 0 and below 1, not {self.eps}")
 
     def counts(self, size: int) -> list[int]:
+        """Returns how many positions each step fills."""
         counts = []
         for now, then in pairwise(self._times()[:-1]):
             counts.append(int(size * (1 - then / now)))
@@ -135,7 +140,7 @@ class LinearSchedule(Schedule):
 
 @dataclass(frozen=True)
 class RandomSchedule(LinearSchedule):
-    """Dream's `origin`: a step fills each mask with the linear schedule's share as its chance."""
+    """Fills each mask with the linear schedule's share as its chance: Dream's `origin`."""
 
     def due_steps(self, size: int, key: Array) -> Int[Array, "block"]:
         # A mask outlives step i with probability t(i + 1).

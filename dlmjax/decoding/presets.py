@@ -45,7 +45,7 @@ def dream(
     alg_temp: float = 0.0,
     eps: float = 1e-3,
 ) -> Diffusion:
-    """Dream's sampler, by default a step a token. Its own code adds `top_k=50` unless told."""
+    """Returns Dream's sampler, by default a step a token. Its own code defaults to `top_k=50`."""
     require_count("length", length)
     require_choice("alg", alg, _DREAM_CONFIDENCES)
     confidence = _DREAM_CONFIDENCES[alg]
@@ -68,7 +68,7 @@ def llada(
     cfg_scale: float = 0.0,
     remasking: str = "low_confidence",
 ) -> Diffusion:
-    """LLaDA's sampler. `steps` is the total over all blocks, by default a step a token."""
+    """Returns LLaDA's sampler. `steps` is the total over all blocks, by default a step a token."""
     require_choice("remasking", remasking, _LLADA_CONFIDENCES)
     sampler = Diffusion(
         length=length,
@@ -95,7 +95,7 @@ def fastdllm_llada(
     temperature: float = 0.0,
     remasking: str = "low_confidence",
 ) -> Diffusion:
-    """Fast-dLLM for LLaDA. `steps` applies only without a threshold."""
+    """Returns Fast-dLLM's sampler for LLaDA. `steps` applies only without a threshold."""
     sampler = llada(
         length=length,
         block_length=block_length,
@@ -116,7 +116,7 @@ def stitching(
     cache: CacheKind = "prefix",
     temperature: float = 0.8,
 ) -> Diffusion:
-    """The stitching authors' sampler: Fast-dLLM's, drawing through a top-p of 0.9."""
+    """Returns the stitching authors' sampler: Fast-dLLM's, drawing through a top-p of 0.9."""
     sampler = fastdllm_llada(
         length=length, block_length=block_length, threshold=threshold, cache=cache
     )
@@ -133,7 +133,7 @@ def fastdllm_dream_cached(
     top_p: float = 1.0,
     top_k: int | None = None,
 ) -> Diffusion:
-    """Fast-dLLM for Dream, with its `confidence_threshold` rule."""
+    """Returns Fast-dLLM's sampler for Dream, with its `confidence_threshold` rule."""
     sampler = dream(
         length=length, alg="maskgit_plus", temperature=temperature, top_p=top_p, top_k=top_k
     )
@@ -154,7 +154,7 @@ def llada2(
     top_k: int | None = None,
     cache: CacheKind = "blocks",
 ) -> Diffusion:
-    """LLaDA 2.0's sampler. `steps` is the most for one block. Its cache changes no output."""
+    """Returns LLaDA 2.0's sampler. `steps` is the most a block. Its cache changes no output."""
     for name, count in (("length", length), ("steps", steps), ("minimal_topk", minimal_topk)):
         require_count(name, count)
     draw = Draw(temperature, top_p, top_k)
@@ -171,7 +171,7 @@ def llada2(
 
 
 def greedy(config: ModelConfig, length: int = 64) -> Sampler:
-    """The family's own sampler at temperature 0, ending with its text."""
+    """Returns the family's own sampler at temperature 0, ending with its text."""
     if config.causal:
         return Autoregressive(length=length)
     if config.attention_block:

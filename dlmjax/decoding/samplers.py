@@ -15,7 +15,7 @@ from dlmjax.models.config import ModelConfig
 CacheKind = Literal["none", "prefix", "dual", "blocks"]
 EndCheck = Literal["pass", "end_token", "block"]
 
-# Passes that the host does not watch go on after a text has ended.
+# The most passes a block that the host leaves unwatched: they go on after a text has ended.
 _MOST_UNWATCHED = 8
 
 
@@ -24,10 +24,10 @@ class Closer(Protocol):
 
     @property
     def last_characters(self) -> str:
-        """Those that such a text can end with."""
+        """The characters that such a text can end with."""
 
     def __call__(self, text: str) -> int | None:
-        """How much of the text to keep, or None if it has not ended."""
+        """Returns how much of the text to keep, or None if it has not ended."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,8 @@ class Stop:
 
 @dataclass(frozen=True, kw_only=True)
 class Autoregressive:
+    """Writes up to `length` tokens, one a pass, from the left."""
+
     length: int = 64
     """The most new tokens."""
     draw: Draw = field(default_factory=Draw)
@@ -65,7 +67,7 @@ class Autoregressive:
         _check_shared_settings(self)
 
     def fit(self, config: ModelConfig, name: str) -> ModelConfig:
-        """The model as this sampler runs it, or an error if it cannot."""
+        """Returns the config as this sampler runs it, or refuses another kind of model."""
         _refuse_reward_model(config, name)
         require(config.causal, f"{name} is a diffusion model; this needs an autoregressive one")
         return config
@@ -117,6 +119,7 @@ class Diffusion:
 
     @property
     def block(self) -> int:
+        """The positions in a block."""
         return self.length if self.block_length is None else self.block_length
 
     @property
@@ -126,21 +129,21 @@ class Diffusion:
 
     @property
     def passes_per_block(self) -> int | None:
-        """If it is known and few, the host can plan ahead, and need not watch the loop."""
+        """A block's passes, if they are known and few: the host can then plan ahead."""
         passes = min(self.fill.steps, self.block) if type(self.fill) is Quota else None
         return passes if passes and passes <= _MOST_UNWATCHED else None
 
     def origin(self, prompt_length: Any) -> Any:
-        """Where the first block starts."""
+        """Returns where the first block starts."""
         return prompt_length - prompt_length % self.block if self.aligned else prompt_length
 
     def end(self, prompt_length: Any) -> Any:
-        """Where the last block ends."""
+        """Returns where the last block ends."""
         end = prompt_length + self.length
         return end + -end % self.block if self.aligned else end
 
     def fit(self, config: ModelConfig, name: str) -> ModelConfig:
-        """The model as this sampler runs it, or an error if it cannot."""
+        """Returns the config as this sampler runs it, or refuses another kind of model."""
         _refuse_reward_model(config, name)
         require(not config.causal, f"{name} is an autoregressive model; this needs a diffusion one")
         require(

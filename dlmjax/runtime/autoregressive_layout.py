@@ -1,77 +1,134 @@
-"""How many autoregressive slots a device gets, and how they share their prompts."""
+"""How many autoregressive slots a device gets, and how they share their prompts.
+
+The constants are rules of thumb for speed. docs/scheduler.md describes the two layouts.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from dlmjax.decoding.autoregressive import FEW_SLOTS
-from dlmjax.kernels.arrays import ceil_div
+from dlmjax.kernels.arrays import ceil_div, round_up
 from dlmjax.kernels.hardware import COPIED_ROWS
 from dlmjax.runtime import devices, memory, planning
 from dlmjax.runtime.engine import Engine
 from dlmjax.runtime.slots import Job
 
-# A group waits for its slowest sample. Several samples a slot, in turn, even that out.
+# A group waits for its slowest sample. This many samples a slot, in turn, even that out.
 _SAMPLES_PER_SLOT = 4
-# A prompt waits until it can have all its copies, so they must be a small share of the slots.
+# A prompt waits until it can have all its copies, so they take at most one slot in this many.
 _SLOTS_PER_COPY = 16
 # Once the caches are this many times the weights, sharing the weights further gains nothing.
-_MOST_CACHE = 8
+_MOST_CACHE_TO_WEIGHTS = 8
+# For each head and cached position: room for three float32 arrays of attention scores.
+_SCORE_BYTES = 12
 
 
 class Layout(NamedTuple):
+    """The shape of one device's slots: `groups` of `group_size`, each group with one prompt."""
+
     groups: int
     group_size: int
     own_capacity: int
     """The positions in each sample's own cache, or 0 if it has none."""
     copies: int
-    """How many groups one reading of a prompt fills."""
+    """How many groups one prefill of a prompt fills."""
     capacity: int
     """The positions in a group's cache: the prompt's, and its sample's if that has no own."""
     longest_prompt: int
 
 
+class _Demand(NamedTuple):
+    """What a bucket of requests asks of one device."""
+
+    prompts: int
+    samples: int
+    """The most for one prompt."""
+    longest_prompt: int
+    prompt_width: int
+    """The longest prompt, padded."""
+    new_tokens: int
+    """The most that a sample needs room for."""
+    positions: int
+    """The most for one request's padded prompt and new tokens together."""
+
+
 def lay_out(
     engine: Engine, sampler_length: int, requests: Sequence[Sequence[Job]], batch_size: int | None
 ) -> Layout:
-    """Many short samples of a long prompt share it. Others do better with a copy each."""
+    """Chooses the layout of the slots for a bucket of requests, within the free memory.
+
+    Many short samples of a long prompt share its cache. Others do better with a copy each.
+    """
+    demand = _demand(engine, sampler_length, requests)
+    most_slots = batch_size or devices.saturating_positions(engine.config)
+    slots = min(most_slots, demand.prompts * demand.samples)
+    if demand.samples >= _SAMPLES_PER_SLOT and demand.longest_prompt > demand.new_tokens:
+        return _shared_prompts(engine, demand, slots, is_asked_for=bool(batch_size))
+    return _copied_prompts(engine, demand, slots, is_asked_for=bool(batch_size))
+
+
+def _demand(engine: Engine, sampler_length: int, requests: Sequence[Sequence[Job]]) -> _Demand:
+    lengths = [len(job.prompt) for job, *_ in requests]
+    widths = list(map(planning.padded_length, lengths))
+    new_tokens = [planning.reserved_length(job.length, sampler_length) for job, *_ in requests]
+    return _Demand(
+        prompts=ceil_div(len(requests), engine.device_count),
+        samples=max(map(len, requests)),
+        longest_prompt=max(lengths),
+        prompt_width=max(widths),
+        new_tokens=max(new_tokens),
+        positions=max(width + new for width, new in zip(widths, new_tokens, strict=True)),
+    )
+
+
+def _shared_prompts(engine: Engine, demand: _Demand, slots: int, is_asked_for: bool) -> Layout:
+    """Gives each group one cache of its prompt, and each of its slots a cache of new tokens."""
+    own_capacity = round_up(demand.new_tokens, COPIED_ROWS)
+    slot_bytes = _slot_bytes(engine, demand, own_capacity)
+    prompt_bytes = memory.cache_bytes(engine.config, engine.dtype, demand.prompt_width)
+    prefill_bytes = _prefill_bytes(engine, demand)
+
+    # A slot takes several samples in turn, unless there are too few prompts to fill the device.
+    in_turns, fair_share = ceil_div(demand.samples, _SAMPLES_PER_SLOT), slots // demand.prompts
+    wanted_size = min(demand.samples, slots, max(in_turns, fair_share))
+    group_size = memory.count_that_fits(
+        wanted_size,
+        slot_bytes,
+        least=wanted_size if is_asked_for else 1,
+        reserved=prefill_bytes + prompt_bytes,
+    )
+    wanted_groups = min(demand.prompts, slots // group_size)
+    group_bytes = prompt_bytes + group_size * slot_bytes
+    groups = memory.count_that_fits(wanted_groups, group_bytes, least=1, reserved=prefill_bytes)
+    return Layout(groups, group_size, own_capacity, 1, demand.prompt_width, demand.longest_prompt)
+
+
+def _copied_prompts(engine: Engine, demand: _Demand, slots: int, is_asked_for: bool) -> Layout:
+    """Makes each slot a group of its own, with one cache for its prompt and its new tokens."""
+    capacity = planning.padded_length(min(demand.positions, engine.config.context))
+    slot_bytes = _slot_bytes(engine, demand, capacity)
+    if not is_asked_for:
+        cache_budget = _MOST_CACHE_TO_WEIGHTS * memory.weight_bytes(engine.config, engine.dtype)
+        slots = min(slots, max(FEW_SLOTS, cache_budget // slot_bytes))
+    # A batch size is a promise only for one prompt's samples, which are meant to run together.
+    least = slots if is_asked_for and demand.prompts == 1 else 1
+    reserved = _prefill_bytes(engine, demand)
+    slots = memory.count_that_fits(slots, slot_bytes, least=least, reserved=reserved)
+    most_copies = max(1, slots // min(demand.prompts, _SLOTS_PER_COPY))
+    return Layout(slots, 1, 0, min(demand.samples, most_copies), capacity, demand.longest_prompt)
+
+
+def _slot_bytes(engine: Engine, demand: _Demand, cached_positions: int) -> int:
+    """Estimates one slot's memory: its cache, its attention scores and one token's pass."""
     config, dtype = engine.config, engine.dtype
-    saturating = devices.saturating_positions(config)
-    prompts, samples = ceil_div(len(requests), engine.device_count), max(map(len, requests))
-    longest = max(len(jobs[0].prompt) for jobs in requests)
-    width = planning.reading_width(longest, longest, saturating)
-    sizes = [
-        (
-            planning.reading_width(len(job.prompt), len(job.prompt), saturating),
-            planning.reserved_length(job.length, sampler_length),
-        )
-        for job, *_ in requests
-    ]
-    length, positions = max(new for _, new in sizes), max(map(sum, sizes))
-    slots = min(batch_size or saturating, prompts * samples)
+    scores = _SCORE_BYTES * config.heads * demand.positions
+    token_pass = memory.pass_bytes(config, dtype, positions=1, predicted=1)
+    return memory.cache_bytes(config, dtype, cached_positions) + scores + token_pass
 
-    prompt_bytes = memory.cache_bytes(config, dtype, width)
-    reading = memory.pass_bytes(config, dtype, width, predicted=2) + 2 * prompt_bytes
-    reading *= min(prompts, ceil_div(saturating, width))
-    own = ceil_div(length, COPIED_ROWS) * COPIED_ROWS
-    slot_bytes = memory.cache_bytes(config, dtype, own) + 12 * config.heads * positions
-    slot_bytes += memory.pass_bytes(config, dtype, positions=1, predicted=1)
 
-    def fitting(wanted: int, each: int, *, is_asked: bool, reserved: int = 0) -> int:
-        least = wanted if batch_size and is_asked else 1
-        return memory.fitting(wanted, each, least=least, reserved=reading + reserved)
-
-    if samples >= _SAMPLES_PER_SLOT and longest > length:
-        size = min(samples, slots, max(ceil_div(samples, _SAMPLES_PER_SLOT), slots // prompts))
-        size = fitting(size, slot_bytes, is_asked=True, reserved=prompt_bytes)
-        groups = fitting(
-            min(prompts, slots // size), prompt_bytes + size * slot_bytes, is_asked=False
-        )
-        return Layout(groups, size, own, 1, width, longest)
-
-    capacity = planning.rung(min(positions, config.context), 8)
-    each = slot_bytes + memory.cache_bytes(config, dtype, capacity - own)
-    if not batch_size:
-        slots = min(slots, max(FEW_SLOTS, _MOST_CACHE * memory.weight_bytes(config, dtype) // each))
-    slots = fitting(slots, each, is_asked=prompts == 1)
-    copies = min(samples, max(1, slots // min(prompts, _SLOTS_PER_COPY)))
-    return Layout(slots, 1, 0, copies, capacity, longest)
+def _prefill_bytes(engine: Engine, demand: _Demand) -> int:
+    """Estimates a batch of prefills' memory: its pass, its caches, and those of the one queued."""
+    config, dtype, width = engine.config, engine.dtype, demand.prompt_width
+    batch = min(demand.prompts, ceil_div(devices.saturating_positions(config), width))
+    full_pass = memory.pass_bytes(config, dtype, width, predicted=2)
+    return batch * (full_pass + 2 * memory.cache_bytes(config, dtype, width))

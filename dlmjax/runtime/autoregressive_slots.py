@@ -12,7 +12,7 @@ import numpy as np
 
 from dlmjax.decoding import autoregressive, chunks
 from dlmjax.decoding.autoregressive import FEW_SLOTS, Group, Sample
-from dlmjax.decoding.parcels import pack
+from dlmjax.decoding.packed_state import pack
 from dlmjax.decoding.samplers import Autoregressive
 from dlmjax.kernels.arrays import ceil_div
 from dlmjax.models.attention import Cache
@@ -21,30 +21,45 @@ from dlmjax.runtime.autoregressive_layout import Layout, lay_out
 from dlmjax.runtime.endings import Endings
 from dlmjax.runtime.engine import Engine
 from dlmjax.runtime.programs import Call, Program
-from dlmjax.runtime.slots import Job, Slot, Slots, in_parts, padded_rows, roomiest, take_rows
+from dlmjax.runtime.slots import (
+    Job,
+    Slot,
+    Slots,
+    device_with_room,
+    padded_rows,
+    split_requests,
+    take_rows,
+)
 
-_READ = Program(autoregressive.read_prompts, shared=1, is_wide=True)
-_STORE = Program(autoregressive.store_prompts, updates=True)
-_CHUNK = Program(autoregressive.run_chunk, shared=2, updates=True)
+_PREFILL = Program(autoregressive.prefill, shared=1, prefers_cublas=True)
+_STORE = Program(autoregressive.store_prompts, donates=True)
+_CHUNK = Program(autoregressive.run_chunk, shared=2, donates=True)
 _TAKE = Program(chunks.take)
 
-# Fewer slots mean another compilation, which only a long tail repays.
+# Fewer slots mean another compilation, which only a tail of this many passes or more repays.
 _PASSES_BEFORE_SHRINKING = 64
-_WIDE_SLOTS = 64
+# With more slots than this, a token pass has enough rows for cuBLAS.
+_CUBLAS_SLOTS = 64
 
 
-class _Opened(NamedTuple):
+class _Admitted(NamedTuple):
+    """A prompt that has been given its groups, and awaits its prefill."""
+
     prompt: np.ndarray
     groups: list[int]
 
 
-class _Reading(NamedTuple):
+class _Prefill(NamedTuple):
+    """A prefill that has been sent to the devices, and not yet charged to the slots it serves."""
+
     served: np.ndarray
     seconds: Future[float]
     positions: int
 
 
 class AutoregressiveSlots(Slots):
+    """Continuous batching: it prefills prompts into free groups while the others decode."""
+
     def __init__(
         self,
         engine: Engine,
@@ -53,8 +68,9 @@ class AutoregressiveSlots(Slots):
         requests: Sequence[Sequence[Job]],
         batch_size: int | None,
     ) -> None:
-        shares = ceil_div(engine.device_count, len(requests))
-        requests = in_parts(requests, ceil_div(max(map(len, requests)), shares))
+        # With fewer prompts than devices, a prompt's samples are spread over several.
+        devices_each = ceil_div(engine.device_count, len(requests))
+        requests = split_requests(requests, ceil_div(max(map(len, requests)), devices_each))
         self._sampler = sampler
         self._saturating = devices.saturating_positions(engine.config)
         self._requests = deque(requests)
@@ -64,74 +80,80 @@ class AutoregressiveSlots(Slots):
         self._waiting = np.frompyfunc(lambda _: deque(), 1, 1)(np.empty(self.jobs.shape[:2]))
         self._groups = engine.allocate(self._group_shapes(layout))
         self._widths = {self._width(jobs[0].prompt) for jobs in requests}
-        room = max(1, layout.groups // layout.copies)
+        prompts_at_once = max(1, layout.groups // layout.copies)
         # Groups that take many samples in turn fall free a few at a time.
         takes_turns = len(requests[0]) > layout.copies * layout.group_size
-        trickles = takes_turns and len(requests) > room * engine.device_count
-        self._most_read = math.ceil(room * chunks.WAITING_SHARE) if trickles else room
-        self._passes_since_reading = 0
-        self._readings: deque[_Reading] = deque()
+        frees_gradually = takes_turns and len(requests) > prompts_at_once * engine.device_count
+        self._most_prefilled = (
+            math.ceil(prompts_at_once * chunks.WAITING_SHARE)
+            if frees_gradually
+            else prompts_at_once
+        )
+        self._passes_since_prefill = 0
+        self._prefills: deque[_Prefill] = deque()
 
     def refill(self) -> None:
+        """Prefills waiting prompts into free groups, and gives free slots their next sample."""
         is_free = ~self._busy_groups()
-        opened: list[list[_Opened]] = [[] for _ in is_free]
+        admitted: list[list[_Admitted]] = [[] for _ in is_free]
         while self._requests:
             jobs = self._requests[0]
-            if (room := roomiest(is_free, min(len(jobs), self._layout.copies))) is None:
+            if (room := device_with_room(is_free, min(len(jobs), self._layout.copies))) is None:
                 break
             device, groups = room
-            if self._should_wait(device, len(opened[device]), int(is_free[device].sum())):
+            if self._should_wait(device, len(admitted[device]), int(is_free[device].sum())):
                 break
             for number, group in enumerate(groups):
                 self._waiting[device, group].extend(jobs[number :: len(groups)])
             is_free[device, groups] = False
-            opened[device].append(_Opened(self._requests.popleft()[0].prompt, groups))
+            admitted[device].append(_Admitted(self._requests.popleft()[0].prompt, groups))
         for device, group, place in np.argwhere(~self.state.live).tolist():
             if waiting := self._waiting[device, group]:
                 self.occupy(slot := (device, group, place), job := waiting.popleft())
                 self.state.written[slot], self.state.max_tokens[slot] = 0, job.length
-        while any(opened):
-            self._read_prompts(opened)
-        if not self._requests and self._passes_since_reading >= _PASSES_BEFORE_SHRINKING:
+        while any(admitted):
+            self._prefill(admitted)
+        if not self._requests and self._passes_since_prefill >= _PASSES_BEFORE_SHRINKING:
             self._shrink()
 
     def advance(self) -> None:
-        served, call = self.state.live, self._chunk(self._groups, self.state)
+        served, call = self.state.live, self._chunk_call(self._groups, self.state)
         programs = self.engine.programs
-        (parcel, self._groups), seconds = programs.start_timed(call, self._smaller_chunks)
-        self._settle_readings(0)
-        self.state, passes = programs.fetch(parcel).unpack()
+        (packed, self._groups), seconds = programs.start_timed(call, self._smaller_chunks)
+        self._charge_prefills(0)
+        self.state, passes = programs.fetch(packed).unpack()
         self.charge(served, seconds.result(), passes * served[0].size)
-        self._passes_since_reading += passes.max()
+        self._passes_since_prefill += passes.max()
 
     def settled_ids(self, slot: Slot) -> list[int]:
         return self.state.tokens[slot][: self.state.written[slot]].tolist()
 
     def history(self, slot: Slot, kept: int, is_cut: bool) -> tuple[list[int], ledger.Cost]:
         job, config = self.jobs[slot], self.engine.config
-        cost = ledger.autoregressive_cost(config, len(job.prompt), kept, job.bears_prompt)
+        cost = ledger.autoregressive_cost(config, len(job.prompt), kept, job.pays_for_prompt)
         return list(range(kept)), cost
 
     def _busy_groups(self) -> np.ndarray:
         return self.state.live.any(axis=2) | self._waiting.astype(bool)
 
-    def _should_wait(self, device: int, opened: int, free: int) -> bool:
-        """A reading costs the same however few prompts it has, so it waits for room for all.
+    def _should_wait(self, device: int, admitted: int, free: int) -> bool:
+        """Says whether to put off a prefill until there is room for a whole batch of prompts.
 
-        With no sample running, none may end soon, and the idle slots could cost a whole round.
+        A prefill costs the same however few prompts it has. But with no sample running, none may
+        end soon, and the idle slots could cost a whole round.
         """
-        size = self._reading_size(self._width(self._requests[0][0].prompt))
+        size = self._prefill_size(self._width(self._requests[0][0].prompt))
         wanted = min(size, ceil_div(len(self._requests), self.engine.device_count))
-        is_short = opened > 0 and opened % size == 0 and free < wanted * self._layout.copies
+        is_short = admitted > 0 and admitted % size == 0 and free < wanted * self._layout.copies
         return is_short and self.state.live[device].any()
 
-    def _read_prompts(self, opened: list[list[_Opened]]) -> None:
-        """Takes a batch from each device's list. The lists come longest first."""
-        width = max(self._width(own[0].prompt) for own in opened if own)
-        size, layout, programs = self._reading_size(width), self._layout, self.engine.programs
-        batches = [own[:size] for own in opened]
-        opened[:] = [own[size:] for own in opened]
-        rows = padded_rows([()] * len(opened), size * layout.copies, layout.groups)
+    def _prefill(self, admitted: list[list[_Admitted]]) -> None:
+        """Prefills one batch from each device's list, and removes it. Lists come longest first."""
+        width = max(self._width(own[0].prompt) for own in admitted if own)
+        size, layout, programs = self._prefill_size(width), self._layout, self.engine.programs
+        batches = [own[:size] for own in admitted]
+        admitted[:] = [own[size:] for own in admitted]
+        rows = padded_rows([()] * len(admitted), size * layout.copies, layout.groups)
         rows = rows.reshape(-1, size, layout.copies)
         served = np.zeros_like(self.state.live)
         for device, batch in enumerate(batches):
@@ -139,19 +161,23 @@ class AutoregressiveSlots(Slots):
                 rows[device, number, : len(groups)] = groups
                 served[device, groups[0], 0] = True
         prompts = [[prompt for prompt, _ in batch] for batch in batches]
-        self._settle_readings(1)  # One keeps the device busy, and each holds memory.
-        read, seconds = programs.start_timed(self._reading(width, prompts), self._first_calls)
+        self._charge_prefills(1)  # One keeps the device busy, and each holds memory.
+        prefilled, seconds = programs.start_timed(
+            self._prefill_call(width, prompts), self._first_calls
+        )
         # The next call queues behind this short one, and is charged for the wait.
-        self._groups, _ = programs.start(_STORE(self._groups, rows, read), self._first_calls)
-        self._readings.append(_Reading(served, seconds, size * width))
-        self._passes_since_reading = 0
+        self._groups, _ = programs.start(_STORE(self._groups, rows, prefilled), self._first_calls)
+        self._prefills.append(_Prefill(served, seconds, size * width))
+        self._passes_since_prefill = 0
 
-    def _settle_readings(self, most_left: int) -> None:
-        while len(self._readings) > most_left:
-            served, seconds, positions = self._readings.popleft()
+    def _charge_prefills(self, most_left: int) -> None:
+        """Waits for the oldest prefills, and charges them, until only `most_left` are queued."""
+        while len(self._prefills) > most_left:
+            served, seconds, positions = self._prefills.popleft()
             self.charge(served, seconds.result(), positions)
 
     def _shrink(self) -> None:
+        """Moves the busy groups to fewer slots, if enough of the others have fallen idle."""
         is_busy = self._busy_groups()
         count = self._fewer_groups(max(1, int(is_busy.sum(axis=1).max())))
         if count >= is_busy.shape[1] or not is_busy.any():
@@ -161,54 +187,63 @@ class AutoregressiveSlots(Slots):
         self._waiting = take_rows(self._waiting, rows)
         fields, structure = jax.tree.flatten(self._groups)
         del self._groups  # One array at a time, so that two whole caches never coexist.
-        sent = self.engine.programs.deal(rows)
+        sent = self.engine.programs.shard_rows(rows)
         for number in range(len(fields)):
             fields[number], _ = self.engine.programs.start(_TAKE(fields[number], sent))
         self._groups = jax.tree.unflatten(structure, fields)
 
     def _fewer_groups(self, busy: int) -> int:
-        """Steps of about an eighth of the first number, then halvings for a last few samples."""
-        step = min(planning.rung(self._layout.groups, 1, 1) // 8, planning.rung(busy, 1, 1))
-        return planning.rung(busy, 4, finest=max(FEW_SLOTS, step))
+        """Rounds `busy` up to a number of groups to shrink to.
+
+        Those go down in steps of about an eighth of the first number, then in halvings.
+        """
+        step = min(_next_power_of_two(self._layout.groups) // 8, _next_power_of_two(busy))
+        return planning.bucket_size(busy, per_doubling=4, least_step=max(FEW_SLOTS, step))
 
     def _width(self, prompt: np.ndarray) -> int:
-        return planning.reading_width(len(prompt), self._layout.longest_prompt, self._saturating)
+        return planning.prefill_width(len(prompt), self._layout.longest_prompt, self._saturating)
 
-    def _reading_size(self, width: int) -> int:
-        return min(self._most_read, ceil_div(self._saturating, width))
+    def _prefill_size(self, width: int) -> int:
+        """Returns how many prompts of this width a device prefills at once."""
+        return min(self._most_prefilled, ceil_div(self._saturating, width))
 
-    def _reading(self, width: int, prompts: Sequence[Sequence[np.ndarray]]) -> Call:
-        ids, lengths = planning.padded_batch(prompts, self._reading_size(width), width)
-        return _READ(self.engine.weights, ids, lengths, config=self.engine.config)
+    def _prefill_call(self, width: int, prompts: Sequence[Sequence[np.ndarray]]) -> Call:
+        ids, lengths = planning.padded_batch(prompts, self._prefill_size(width), width)
+        return _PREFILL(self.engine.weights, ids, lengths, config=self.engine.config)
 
-    def _chunk(self, groups: Group, state: Sample) -> Call:
+    def _chunk_call(self, groups: Group, state: Sample) -> Call:
         engine, draw = self.engine, self._sampler.draw
         shared = engine.weights, self.endings.roles
-        program = replace(_CHUNK, is_wide=state.live[0].size > _WIDE_SLOTS)
+        program = replace(_CHUNK, prefers_cublas=state.live[0].size > _CUBLAS_SLOTS)
         return program(*shared, groups, pack(state), config=engine.config, draw=draw)
 
     def _first_calls(self) -> Iterator[Call]:
+        """Yields the calls that every run needs, so that they compile side by side."""
         engine, count = self.engine, self.engine.device_count
-        yield self._chunk(self._groups, self.state)
+        yield self._chunk_call(self._groups, self.state)
         for width in self._widths:
-            size = self._reading_size(width)
-            yield self._reading(width, [()] * count)
+            size = self._prefill_size(width)
+            yield self._prefill_call(width, [()] * count)
             cache = engine.cache_shapes(count, size, width, engine.config.kv_heads)
-            read = self._with_prompts(cache, [], count, size)
-            yield _STORE(self._groups, np.zeros((count, size, self._layout.copies), np.int32), read)
+            prefilled = self._with_prompts(cache, [], count, size)
+            yield _STORE(
+                self._groups, np.zeros((count, size, self._layout.copies), np.int32), prefilled
+            )
 
     def _smaller_chunks(self) -> Iterator[Call]:
+        """Yields a chunk for every number of groups to shrink to, once shrinking has begun."""
         device_count, groups = self._waiting.shape
         if groups == self._layout.groups:
             return
         for count in sorted(set(map(self._fewer_groups, range(1, groups)))):
             rows = np.zeros((device_count, count), int)
             state = jax.tree.map(lambda field, rows=rows: take_rows(field, rows), self.state)
-            yield self._chunk(
+            yield self._chunk_call(
                 self._group_shapes(self._layout._replace(groups=count), device_count), state
             )
 
     def _group_shapes(self, layout: Layout, *leading: int) -> Group:
+        """Returns the shapes of a device's groups, with `leading` axes before them."""
         shapes, heads = self.engine.cache_shapes, self.engine.config.kv_heads
         rows = (*leading, layout.groups)
         own = shapes(*rows, layout.group_size, heads, layout.own_capacity)
@@ -219,3 +254,7 @@ class AutoregressiveSlots(Slots):
         length = jax.ShapeDtypeStruct(rows, np.int32)
         logits = jax.ShapeDtypeStruct((*rows, self.engine.config.vocab_size), np.float32)
         return Group(cache, own, length, logits)  # type: ignore[arg-type]
+
+
+def _next_power_of_two(count: int) -> int:
+    return 1 << (count - 1).bit_length()

@@ -7,6 +7,11 @@ from dlmjax.errors import require_choice
 from dlmjax.models.config import ModelConfig
 from dlmjax.settings import DTYPES
 
+# The positions that saturate a device for a model of the reference width. They are rules of thumb:
+# an H100 does some 230 FLOPs in the time that it fetches a byte, which balance at 230 positions.
+_SATURATING_ON_ACCELERATOR, _SATURATING_ON_CPU = 512, 16
+_REFERENCE_WIDTH = 4096
+
 
 def has_accelerator() -> bool:
     return jax.default_backend() != "cpu"
@@ -21,6 +26,7 @@ def count() -> int:
 
 
 def resolve_dtype(dtype: str | None) -> str:
+    """Checks a dtype's name. None gives bfloat16 on an accelerator and float32 on a CPU."""
     if dtype is None:
         return "bfloat16" if has_accelerator() else "float32"
     require_choice("dtype", dtype, DTYPES)
@@ -28,7 +34,7 @@ def resolve_dtype(dtype: str | None) -> str:
 
 
 def free_bytes() -> int:
-    """On the fullest device. Simulated devices share the host's memory."""
+    """Returns the free memory of the fullest device. Simulated devices share the host's."""
     all_stats = [device.memory_stats() or {} for device in jax.local_devices()]
     if "bytes_limit" in all_stats[0]:
         return min(stats["bytes_limit"] - stats["bytes_in_use"] for stats in all_stats)
@@ -36,11 +42,12 @@ def free_bytes() -> int:
 
 
 def saturating_positions(config: ModelConfig) -> int:
-    """About how many positions a pass needs before arithmetic outweighs fetching the weights."""
-    dense = max(1, (512 if has_accelerator() else 16) * 4096 // config.width)
+    """Estimates how many positions a pass needs before arithmetic outweighs fetching weights."""
+    reference = _SATURATING_ON_ACCELERATOR if has_accelerator() else _SATURATING_ON_CPU
+    dense = max(1, reference * _REFERENCE_WIDTH // config.width)
     return 2 * dense if config.experts else dense
 
 
 def busy_positions(config: ModelConfig) -> int:
-    """How many make an efficient full pass, which gains a little beyond saturation."""
+    """Estimates how many make an efficient full pass, which gains a little beyond saturation."""
     return 4 * saturating_positions(config)

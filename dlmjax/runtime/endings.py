@@ -15,6 +15,8 @@ Finish = Literal["end_token", "stop_string", "length"]
 
 
 class Ending(NamedTuple):
+    """Where and why a generation's text ends."""
+
     tokens: int
     """How many tokens it takes to reach the ending, the one that makes it included."""
     text: str | None
@@ -22,6 +24,8 @@ class Ending(NamedTuple):
 
 
 class Endings:
+    """Finds endings on the host, and holds the token roles by which the device watches for them."""
+
     def __init__(
         self, config: ModelConfig, tokenizer: Tokenizer | None, end_ids: frozenset[int], stop: Stop
     ) -> None:
@@ -37,7 +41,7 @@ class Endings:
         self.roles = self._roles(config, stop)
 
     def find(self, ids: list[int]) -> Ending:
-        """The first ending in `ids`. Tokens after it do not change the result."""
+        """Finds the first ending in `ids`. Tokens after it do not change the result."""
         end = next((i for i, id_ in enumerate(ids) if id_ in self._end_ids), len(ids))
         text = self._tokenizer.decode(ids[:end]) if self._tokenizer else None
         if self._tokenizer and text and self._stops_in(text):
@@ -52,6 +56,7 @@ class Endings:
         return Ending(end, text, "length")
 
     def _stops_in(self, text: str) -> list[int]:
+        """Returns where each stop string begins in the text, and where the closer ends it."""
         start = 0 if self.stop.in_leading_space else len(text) - len(text.lstrip())
         found = [at for string in self.stop.strings if (at := text.find(string, start)) >= 0]
         closed = self.stop.closer(text) if self.stop.closer else None

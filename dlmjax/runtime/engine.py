@@ -13,6 +13,8 @@ from dlmjax.runtime.programs import Program, Programs
 
 
 class Engine(NamedTuple):
+    """A model's weights and programs, with its config as one sampler runs it."""
+
     name: str
     config: ModelConfig
     dtype: str
@@ -25,11 +27,12 @@ class Engine(NamedTuple):
         return len(self.programs.devices)
 
     def cache_shapes(self, *shape: int) -> Cache:
+        """Returns the shapes of a KV cache with these axes before the head's width."""
         each: Any = jax.ShapeDtypeStruct((*shape, self.config.head_width), self.dtype)
         return [KeysValues(each, each)] * self.config.layers
 
     def allocate(self, shapes: Any) -> Any:
-        """Zeros of these shapes on every device."""
+        """Returns zeros of these shapes on every device."""
         leaves, structure = jax.tree.flatten(shapes)
         call = _ZEROS(np.zeros(self.device_count, np.int32), shapes=tuple(leaves))
         return jax.tree.unflatten(structure, self.programs.start(call)[0])

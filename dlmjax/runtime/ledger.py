@@ -13,7 +13,10 @@ from dlmjax.models.config import ModelConfig
 
 @dataclass(frozen=True)
 class Cost:
-    """Costs add up. What samples share is counted once, so a call's sum is what the call took."""
+    """The work behind a generation or a score.
+
+    Costs add up. What samples share is counted once, so a call's sum is what the call took.
+    """
 
     steps: int = 0
     """As the papers count them: tokens written, or diffusion steps."""
@@ -37,7 +40,10 @@ class Cost:
 
 
 def flops(config: ModelConfig, *, positions: int, attended: int, predicted: int) -> int:
-    """`attended` counts pairs of a query and a key; `predicted`, positions that reach the head."""
+    """Counts the FLOPs of the matrix products behind some positions.
+
+    `attended` counts pairs of a query and a key; `predicted`, positions that reach the head.
+    """
     attention = config.layers * 2 * config.qkv_widths[0] * attended
     head = config.width * config.vocab_size * predicted
     return 2 * (active_weights(config) * positions + attention + head)
@@ -45,7 +51,7 @@ def flops(config: ModelConfig, *, positions: int, attended: int, predicted: int)
 
 @functools.cache
 def active_weights(config: ModelConfig) -> int:
-    """How many of the layers' weights one position is multiplied by."""
+    """Counts the layers' weights that one position is multiplied by."""
     rows = config.layers * (sum(config.qkv_widths) + config.qkv_widths[0])
     for experts in map(config.experts_in, range(config.layers)):
         if experts is None:
@@ -55,29 +61,38 @@ def active_weights(config: ModelConfig) -> int:
     return rows * config.width
 
 
-def autoregressive_cost(config: ModelConfig, prompt: int, tokens: int, bears_prompt: bool) -> Cost:
+def autoregressive_cost(
+    config: ModelConfig, prompt: int, tokens: int, pays_for_prompt: bool
+) -> Cost:
+    """Returns the cost of `tokens` new tokens, with the prefill's if this sample pays for it."""
     fed = tokens - 1
     own = flops(config, positions=fed, attended=fed * prompt + _triangle(fed), predicted=fed)
-    shared = bears_prompt * flops(config, positions=prompt, attended=_triangle(prompt), predicted=1)
+    shared = pays_for_prompt * flops(
+        config, positions=prompt, attended=_triangle(prompt), predicted=1
+    )
     return Cost(
         steps=tokens,
-        passes=fed + bears_prompt,
-        positions=fed + bears_prompt * prompt,
+        passes=fed + pays_for_prompt,
+        positions=fed + pays_for_prompt * prompt,
         flops=own + shared,
         prompt_flops=shared,
     )
 
 
 def scoring_cost(config: ModelConfig, length: int) -> Cost:
-    """One causal pass. The papers' code counts it as no step."""
+    """Returns the cost of one causal pass. The papers' code counts it as no step."""
     work = flops(config, positions=length, attended=_triangle(length), predicted=0)
     return Cost(passes=1, positions=length, flops=work)
 
 
 def diffusion_cost(
-    config: ModelConfig, sampler: Diffusion, prompt: int, filled_at: np.ndarray, bears_prompt: bool
+    config: ModelConfig,
+    sampler: Diffusion,
+    prompt: int,
+    filled_at: np.ndarray,
+    pays_for_prompt: bool,
 ) -> Cost:
-    """The cost of a rollout, read from the steps that filled its blocks."""
+    """Returns the cost of a rollout, read from the steps that filled its blocks."""
     passes = []
     for number, steps in enumerate(filled_at.reshape(-1, sampler.block).tolist()):
         # Every pass fills something, so a block's passes are its distinct steps.
@@ -88,20 +103,20 @@ def diffusion_cost(
     if isinstance(sampler.fill, Schedule) and UNFILLED not in filled_at:
         steps = sampler.fill.steps * (sampler.end(prompt) - sampler.origin(prompt)) // sampler.block
     shares_first = sampler.cache != "none"
-    borne = passes if bears_prompt or not shares_first else passes[1:]
+    charged = passes if pays_for_prompt or not shares_first else passes[1:]
     return Cost(
         steps=steps,
-        passes=len(borne),
-        positions=sum(positions for positions, _ in borne),
-        flops=sum(work for _, work in borne),
-        prompt_flops=passes[0][1] if bears_prompt and shares_first else 0,
+        passes=len(charged),
+        positions=sum(positions for positions, _ in charged),
+        flops=sum(work for _, work in charged),
+        prompt_flops=passes[0][1] if pays_for_prompt and shares_first else 0,
     )
 
 
 def _block_passes(
     config: ModelConfig, sampler: Diffusion, prompt: int, number: int
 ) -> list[tuple[int, int]]:
-    """The positions and FLOPs of a block's first pass, and of each later one."""
+    """Returns the positions and FLOPs of a block's first pass, and of each later one."""
     block, copies = sampler.block, 2 if sampler.guidance else 1
     start = sampler.origin(prompt) + number * block
     seen = start + block if sampler.aligned else sampler.end(prompt)

@@ -10,14 +10,17 @@ from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import fp8_parameter_count, parameter_count
 from dlmjax.runtime import devices
 
+# The share of the free memory that batches may take, which leaves room for the estimates' error.
 _USABLE_MEMORY = 0.8
 
 
 def activation_dtype(dtype: str) -> str:
+    """Returns the dtype of a model's activations and caches."""
     return "bfloat16" if dtype == "fp8" else dtype
 
 
 def weight_bytes(config: ModelConfig, dtype: str) -> int:
+    """Returns the size of a model's weights on one device."""
     whole = parameter_count(config) * jnp.dtype(activation_dtype(dtype)).itemsize
     return whole - fp8_parameter_count(config) if dtype == "fp8" else whole
 
@@ -36,11 +39,12 @@ def require_room(models: Sequence[tuple[str, ModelConfig]], dtype: str) -> None:
 
 
 def cache_bytes(config: ModelConfig, dtype: str, positions: int) -> int:
+    """Returns the size of a KV cache of this many positions."""
     return config.layers * positions * sum(config.qkv_widths[1:]) * jnp.dtype(dtype).itemsize
 
 
 def pass_bytes(config: ModelConfig, dtype: str, positions: int, predicted: int) -> int:
-    """A generous estimate of one sequence's activations and logits."""
+    """Estimates, generously, the size of one sequence's activations and logits."""
     each = 3 * config.mlp_width + 8 * config.width
     if experts := config.experts:
         each += 4 * experts.chosen * (experts.width + config.width)
@@ -53,15 +57,15 @@ def pass_bytes(config: ModelConfig, dtype: str, positions: int, predicted: int) 
 
 
 def fetched_expert_bytes(config: ModelConfig, dtype: str) -> int:
-    """Without the grouped kernel, a pass copies a layer's experts up to twice over."""
+    """Returns the room for two copies of a layer's experts, unless the grouped kernel runs."""
     if config.experts is None or has_hopper_kernels(dtype):
         return 0
     layer = 3 * config.experts.count * config.experts.width * config.width
     return 2 * layer * jnp.dtype(dtype).itemsize
 
 
-def fitting(wanted: int, bytes_each: int, *, least: int, reserved: int = 0) -> int:
-    """As many of `wanted` as fit the free memory; an error if that is under `least`."""
+def count_that_fits(wanted: int, bytes_each: int, *, least: int, reserved: int = 0) -> int:
+    """Returns as many of `wanted` as fit the free memory, or refuses if that is under `least`."""
     usable = int(devices.free_bytes() * _USABLE_MEMORY)
     count = min(wanted, (usable - reserved) // bytes_each)
     if count < least:

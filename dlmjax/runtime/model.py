@@ -47,6 +47,8 @@ class Request(NamedTuple):
 
 
 class Model:
+    """A loaded model, which generates or scores. `dlmjax.load` makes one."""
+
     def __init__(
         self,
         name: str,
@@ -56,7 +58,7 @@ class Model:
         end_ids: frozenset[int] = frozenset(),
         on: Sequence[jax.Device] | None = None,
     ) -> None:
-        """Each of the devices `on`, by default all local ones, gets a copy of the weights."""
+        """Copies the weights to each of the devices `on`, by default all local ones."""
         on = on or jax.local_devices()
         self.name = name
         self.config = config
@@ -70,6 +72,7 @@ class Model:
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, dtype: str | None = None) -> "Model":
+        """Loads a checkpoint a layer at a time, after checking that its weights will fit."""
         dtype, config = devices.resolve_dtype(dtype), checkpoint.config
         memory.require_room([(checkpoint.name, config)], dtype)
         stored = jnp.dtype(memory.activation_dtype(dtype))
@@ -82,11 +85,11 @@ class Model:
         return cls(checkpoint.name, config, weights, checkpoint.tokenizer, checkpoint.end_ids)
 
     def on_one_device(self) -> "Model":
-        """The same model, using only the first device's copy of the weights."""
+        """Returns the same model, using only the first device's copy of the weights."""
         return self if len(self.programs.devices) == 1 else self._first_copy
 
     def logits(self, prompt: Prompt, *, block_length: int | None = None) -> np.ndarray:
-        """The head's own output, [positions, vocabulary]. Dream's is not yet shifted.
+        """Returns the head's own output, [positions, vocabulary]. Dream's is not yet shifted.
 
         `block_length` replaces the 32 of LLaDA 2.0's attention.
         """
@@ -95,7 +98,7 @@ class Model:
             require(config.attention_block, f"{self.name} does not attend block by block")
             require_count("block_length", block_length)
             config = replace(config, attention_block=block_length)
-        padded, lengths = planning.padded_batch([[ids]], 1, planning.rung(len(ids)))
+        padded, lengths = planning.padded_batch([[ids]], 1, planning.bucket_size(len(ids)))
         call = _LOGITS(model.weights, padded[0], lengths[0], config=config)
         logits, _ = model.programs.start(call)
         logits = model.programs.fetch(logits)[0, : len(ids)]
@@ -163,7 +166,7 @@ class Model:
             yield from _slots(engine, endings, sampler, bucket, batch_size).run()
 
     def score(self, question: str, steps: Sequence[str]) -> list[float]:
-        """A reward model's probability that each step is right."""
+        """Returns a reward model's probability that each step is right."""
         [rewards] = self.score_all([(question, steps)])
         if rewards is None:
             raise DlmjaxError(f"the trace exceeds {self.name}'s context of {self.config.context}")
@@ -174,6 +177,7 @@ class Model:
         return [each.scores for each in self.score_with_costs(traces)]
 
     def score_with_costs(self, traces: Sequence[Scorable]) -> list[Scored]:
+        """Does what `score_all` does, and gives each trace's cost too."""
         require(self.config.scores_steps, f"{self.name} is not a reward model")
         fitting = {}
         for index, trace in enumerate(traces):
@@ -229,6 +233,7 @@ def checked_ids(
     name: str,
     label: str = "a prompt",
 ) -> np.ndarray:
+    """Returns a prompt as int32 ids, or refuses one that the model cannot take or continue."""
     ids = np.asarray(prompt)
     require(ids.size, "a prompt must not be empty")
     require(ids.ndim == 1 and ids.dtype.kind in "iu", "a prompt must be a text or a list of ids")
@@ -280,7 +285,7 @@ def _own_length(request: Request, sampler: Sampler) -> int:
 def _jobs(
     request: int, ids: np.ndarray, length: int, draws: Sequence[tuple[int, int]]
 ) -> list[Job]:
-    """Keys come from the prompt's content, so its place in the list does not matter."""
+    """Makes a job of each draw. Its key comes from the prompt's ids, not its place in the list."""
     problem = hashlib.blake2b(ids.astype("<i4").tobytes(), digest_size=8)
     jobs = []
     for sample, (seed, number) in enumerate(draws):
@@ -297,4 +302,4 @@ def _logits(
     return assemble(config, weights).full_pass(ids, length)[0]
 
 
-_LOGITS = Program(_logits, shared=1, is_wide=True)
+_LOGITS = Program(_logits, shared=1, prefers_cublas=True)

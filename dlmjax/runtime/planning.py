@@ -1,35 +1,58 @@
 """Chooses the shapes of compiled programs: few, and little padded."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from dlmjax.kernels.arrays import ceil_div
+from dlmjax.kernels.arrays import round_up
 
+LEAST_STEP = 16
+"""In positions: every padded length is a multiple of this."""
+
+# A sequence joins a bucket if it fills this share of the longest, so padding at most doubles it.
 _LEAST_FILL = 0.5
 # In tokens. Requests' own lengths are rounded up to multiples of this, so that they share programs.
 _OWN_LENGTH_STEP = 256
 
 
-def rung(length: int, per_doubling: int = 16, finest: int = 16) -> int:
-    """Rounds up to one of a few multiples of `finest` between two powers of two."""
-    grain = max(finest, (1 << length.bit_length()) // (2 * per_doubling))
-    return ceil_div(length, grain) * grain
+def bucket_size(length: int, per_doubling: int = 16, least_step: int = LEAST_STEP) -> int:
+    """Rounds a length up to one of `per_doubling` sizes between two powers of two.
+
+    Each size is a compilation, so there are few. They are at least `least_step` apart.
+    """
+    power_of_two_below = (1 << length.bit_length()) // 2
+    return round_up(length, max(least_step, power_of_two_below // per_doubling))
+
+
+def padded_length(length: int) -> int:
+    """Rounds up the length of a prompt or of an autoregressive cache, to 8 sizes a doubling."""
+    return bucket_size(length, per_doubling=8)
+
+
+def causal_width(length: int, saturating: int) -> int:
+    """Rounds up the width of a causal pass coarsely, so that later calls compile nothing.
+
+    None is under a quarter of the positions that saturate the device, since it would save little.
+    """
+    return bucket_size(max(length, saturating // 4), per_doubling=4)
 
 
 def buckets(lengths: Sequence[int]) -> list[list[int]]:
     """Groups the indices of sequences that can share a set of slots, longest first."""
     groups: list[list[int]] = []
+    shortest_allowed = math.inf
     for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
-        if not groups or rung(lengths[index]) < _LEAST_FILL * rung(lengths[groups[-1][0]]) - 16:
+        if (size := bucket_size(lengths[index])) < shortest_allowed:
             groups.append([])
+            shortest_allowed = _LEAST_FILL * size - LEAST_STEP
         groups[-1].append(index)
     return groups
 
 
 def reserved_length(own_length: int, sampler_length: int) -> int:
     """Returns how many new tokens a request's cache has room for: its own length, rounded up."""
-    return min(sampler_length, rung(own_length, 4, _OWN_LENGTH_STEP))
+    return min(sampler_length, bucket_size(own_length, 4, least_step=_OWN_LENGTH_STEP))
 
 
 def request_buckets(prompts: Sequence[int], new_tokens: Sequence[int]) -> list[list[int]]:
@@ -45,15 +68,15 @@ def request_buckets(prompts: Sequence[int], new_tokens: Sequence[int]) -> list[l
     return found
 
 
-def reading_width(length: int, longest: int, saturating: int) -> int:
-    """The padded width of a causal pass. Few are in use, so that later calls compile nothing."""
-    return min(rung(max(length, saturating // 4), 4), rung(longest, 8))
+def prefill_width(length: int, longest: int, saturating: int) -> int:
+    """Returns the padded width of a prompt's prefill, which its bucket's longest bounds."""
+    return min(causal_width(length, saturating), padded_length(longest))
 
 
 def padded_batch(
     sequences: Sequence[Sequence[Sequence[int] | np.ndarray]], size: int, width: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each device's ids, padded to [devices, size, width], and their lengths."""
+    """Returns each device's ids, padded to [devices, size, width], and their lengths."""
     lengths = np.ones((len(sequences), size), np.int32)
     ids = np.zeros((*lengths.shape, width), np.int32)
     for device, own in enumerate(sequences):

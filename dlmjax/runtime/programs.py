@@ -25,7 +25,7 @@ _AXIS = "device"
 _DEVICE_LOCK = threading.Lock()
 # For many positions cuBLAS is as fast as XLA's tuned kernels and compiles in half the time.
 # For few it is slower.
-_WIDE_PASS_OPTIONS: dict[str, str | bool] = {"xla_gpu_enable_triton_gemm": False}
+_CUBLAS_OPTIONS: dict[str, str | bool] = {"xla_gpu_enable_triton_gemm": False}
 # With its loops inside the CUDA graph, the GPU does not wait for the host between two passes.
 _OPTIONS: dict[str, str | bool] = {
     "xla_gpu_enable_command_buffer": (
@@ -41,20 +41,24 @@ class Program:
     function: Callable[..., Any]
     shared: int = 0
     """How many leading arguments all devices have a copy of."""
-    updates: bool = False
-    """Whether it gives back the next argument, in the same memory."""
-    is_wide: bool = False
+    donates: bool = False
+    """Whether the next argument is donated: a result takes over its memory."""
+    prefers_cublas: bool = False
+    """Whether it has enough positions to leave its matrix products to cuBLAS."""
 
     def __call__(self, *arrays: Any, **static: Any) -> "Call":
         return Call(self, arrays, static)
 
 
 class Call(NamedTuple):
+    """A program with its arrays and static settings, ready to be compiled or started."""
+
     program: Program
     arrays: tuple[Any, ...]
     static: dict[str, Any]
 
     def key(self) -> tuple[Any, ...]:
+        """Names its program among those of one model, in this process."""
         leaves, structure = jax.tree.flatten(self.arrays[self.program.shared :])
         return self.program, *self.static.items(), structure, *(leaf.shape for leaf in leaves)
 
@@ -65,7 +69,8 @@ class Call(NamedTuple):
         return code and repr((code, structure, [(leaf.shape, leaf.dtype.name) for leaf in leaves]))
 
 
-Kin = Callable[[], Iterable[Call]]
+RelatedCalls = Callable[[], Iterable[Call]]
+"""Lists the calls that are likely to follow one. It is asked only if that must be compiled."""
 
 
 class _Compiled(NamedTuple):
@@ -89,20 +94,25 @@ class Programs:
         self._timer = ThreadPoolExecutor(1)
 
     def __len__(self) -> int:
-        """How many have run. A program's first run is slow, even if it was compiled earlier."""
+        """Counts those that have run. A first run is slow, even if it was compiled earlier."""
         return len(self._used)
 
-    def start_timed(self, call: Call, kin: Kin = tuple) -> tuple[Any, Future[float]]:
-        """The seconds leave out the wait for earlier timed calls. The caller need not watch."""
-        result, started = self.start(call, kin)
+    def start_timed(
+        self, call: Call, related_calls: RelatedCalls = tuple
+    ) -> tuple[Any, Future[float]]:
+        """Starts a call, and returns its result and a future of its seconds on the devices.
+
+        The seconds leave out the wait for earlier timed calls. The caller need not watch.
+        """
+        result, started = self.start(call, related_calls)
         # All outputs are ready together.
         return result, self._timer.submit(self._seconds, jax.tree.leaves(result)[0], started)
 
-    def start(self, call: Call, kin: Kin = tuple) -> tuple[Any, float]:
-        """The result, which the devices may still be working on, and when they were given it.
+    def start(self, call: Call, related_calls: RelatedCalls = tuple) -> tuple[Any, float]:
+        """Starts a call, and returns its result, which may not be ready, and when it started.
 
-        If the call must be compiled for an accelerator, its `kin` are compiled beside it, since
-        each takes seconds and one core.
+        If the call must be compiled for an accelerator, its `related_calls` are compiled beside it,
+        since each takes seconds and one core.
         """
         key = call.key()
         with _DEVICE_LOCK, _out_of_memory_as_error():
@@ -110,7 +120,7 @@ class Programs:
                 # Tuning needs an idle GPU. So does a first run, in which cuDNN captures its stream.
                 self._timer.submit(jax.block_until_ready, call.arrays).result()
             if key not in self._compiled:
-                self._compile([call, *(kin() if devices.has_accelerator() else ())])
+                self._compile([call, *(related_calls() if devices.has_accelerator() else ())])
             executable, working_bytes = self._compiled[key]
             self._used.add(key)
             self.peak_bytes = max(self.peak_bytes, working_bytes)
@@ -119,10 +129,11 @@ class Programs:
             return jax.block_until_ready(result) if is_first_run else result, started
 
     def fetch(self, arrays: Any) -> Any:
+        """Waits for arrays, and copies them to the host."""
         with _out_of_memory_as_error():
             return jax.device_get(arrays)
 
-    def deal(self, arrays: Any) -> Any:
+    def shard_rows(self, arrays: Any) -> Any:
         """Sends each device its row."""
         return jax.device_put(arrays, _sharding(self.devices, _AXIS))
 
@@ -133,6 +144,7 @@ class Programs:
         return self._idle_since - began
 
     def _compile(self, calls: Sequence[Call]) -> None:
+        """Loads from disk, or else compiles side by side, the calls that have no program yet."""
         started = time.perf_counter()
         missing = {call.key(): call for call in calls if call.key() not in self._compiled}
         descriptions = {key: call.description() for key, call in missing.items()}
@@ -162,7 +174,7 @@ class Programs:
             partial(program.function, **call.static),
             _AXIS,
             in_axes=tuple(None if n < program.shared else 0 for n in range(len(call.arrays))),
-            donate_argnums=[program.shared] if program.updates else [],
+            donate_argnums=[program.shared] if program.donates else [],
             devices=self.devices,
         )
         with jax.default_matmul_precision(self._precision):
@@ -170,7 +182,7 @@ class Programs:
 
 
 def _compile(lowered: jax.stages.Lowered, program: Program) -> jax.stages.Compiled:
-    return lowered.compile(_OPTIONS | (_WIDE_PASS_OPTIONS if program.is_wide else {}))
+    return lowered.compile(_OPTIONS | (_CUBLAS_OPTIONS if program.prefers_cublas else {}))
 
 
 def _working_bytes(executable: jax.stages.Compiled) -> int:
@@ -179,7 +191,10 @@ def _working_bytes(executable: jax.stages.Compiled) -> int:
 
 
 def forget_programs() -> None:
-    """JAX keeps those of models long gone, and some hundreds exhaust a process's memory maps."""
+    """Frees the programs that JAX keeps for models that are gone.
+
+    Some hundreds of them exhaust a process's memory maps.
+    """
     jax.clear_caches()
     gc.collect()
 
@@ -208,7 +223,7 @@ def _out_of_memory_as_error() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _without_collection() -> Iterator[None]:
-    """Tracing makes millions of objects, and searching for cycles takes a fifth of its time."""
+    """Pauses garbage collection, which takes a fifth of tracing's time on its many objects."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -41,6 +41,8 @@ class MarkedTrace(NamedTuple):
 
 
 class Scored(NamedTuple):
+    """A trace's step rewards, and what they cost."""
+
     scores: list[float] | None
     """None for a trace too long for the reward model."""
     cost: ledger.Cost
@@ -93,16 +95,21 @@ def _around_answer(
 
 
 def step_rewards(engine: Engine, traces: Sequence[MarkedTrace]) -> list[Scored]:
+    """Scores traces in batches of like length, and shares each batch's cost by length."""
     count = engine.device_count
     # All are sized now, since a running batch would make the free memory depend on timing.
     waiting = deque(_batches(engine, [len(trace.ids) for trace in traces]))
 
     def call(shape: tuple[int, int], batch: Sequence[int] = ()) -> Call:
-        dealt = [[traces[index].ids for index in batch[device::count]] for device in range(count)]
-        return _LOGITS(engine.weights, *planning.padded_batch(dealt, *shape), config=engine.config)
+        per_device = [
+            [traces[index].ids for index in batch[device::count]] for device in range(count)
+        ]
+        return _LOGITS(
+            engine.weights, *planning.padded_batch(per_device, *shape), config=engine.config
+        )
 
     def narrower(length: int) -> Iterator[Call]:
-        lengths = range(length, 0, -16) if waiting else ()
+        lengths = range(length, 0, -planning.LEAST_STEP) if waiting else ()
         return map(call, {_batch_shape(engine, each, len(traces)) for each in lengths})
 
     scored: dict[int, Scored] = {}
@@ -111,8 +118,10 @@ def step_rewards(engine: Engine, traces: Sequence[MarkedTrace]) -> list[Scored]:
         # One batch stays queued behind the running one, so that the devices need not wait.
         while waiting and len(in_flight) < 2:
             shape, batch = waiting.popleft()
-            kin = partial(narrower, len(traces[batch[0]].ids))
-            in_flight.append((batch, *engine.programs.start_timed(call(shape, batch), kin)))
+            related_calls = partial(narrower, len(traces[batch[0]].ids))
+            in_flight.append(
+                (batch, *engine.programs.start_timed(call(shape, batch), related_calls))
+            )
         batch, logits, timing = in_flight.popleft()
         seconds = count * timing.result()
         needed = sum(len(traces[index].ids) for index in batch)
@@ -127,7 +136,7 @@ def step_rewards(engine: Engine, traces: Sequence[MarkedTrace]) -> list[Scored]:
 
 
 def _batches(engine: Engine, lengths: Sequence[int]) -> Iterator[tuple[tuple[int, int], list[int]]]:
-    """Each shape with its traces' indices: longest first, and as wide as its first trace."""
+    """Yields each batch's shape and traces' indices: longest first, as wide as its first trace."""
     left = deque(sorted(range(len(lengths)), key=lambda index: -lengths[index]))
     while left:
         size, _ = shape = _batch_shape(engine, lengths[left[0]], len(lengths))
@@ -135,18 +144,19 @@ def _batches(engine: Engine, lengths: Sequence[int]) -> Iterator[tuple[tuple[int
 
 
 def _batch_shape(engine: Engine, length: int, traces: int) -> tuple[int, int]:
-    """A device's traces and their width, from short ladders, so that later calls compile little."""
+    """Returns a device's traces, a power of two, and their width: few shapes, so few programs."""
     config = engine.config
-    width = planning.rung(max(length, devices.saturating_positions(config) // 4), 4)
+    width = planning.causal_width(length, devices.saturating_positions(config))
     each = memory.pass_bytes(config, engine.dtype, width, predicted=0)
     wanted = min(
         ceil_div(devices.busy_positions(config), width), ceil_div(traces, engine.device_count)
     )
-    return 1 << (memory.fitting(wanted, each, least=1).bit_length() - 1), width
+    fitting = memory.count_that_fits(wanted, each, least=1)
+    return 1 << (fitting.bit_length() - 1), width
 
 
 def _probabilities(logits: np.ndarray, engine: Engine) -> list[float]:
-    """The sigmoid of a value, or of the right class's lead over the wrong one."""
+    """Returns the sigmoid of a value, or of the right class's lead over the wrong one."""
     odds = logits[:, 0] if engine.config.value_head else np.diff(logits.astype(float))[:, 0]
     require(np.isfinite(odds).all(), f"{engine.name} gave non-finite logits")
     return np.exp(-np.logaddexp(0, -odds.astype(float))).tolist()
@@ -162,4 +172,4 @@ def _logits(
     return jax.vmap(assemble(config, weights).full_pass)(ids, lengths)[0]
 
 
-_LOGITS = Program(_logits, shared=1, is_wide=True)
+_LOGITS = Program(_logits, shared=1, prefers_cublas=True)

@@ -19,6 +19,8 @@ Slot = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Generation:
+    """One sample's text, tokens and cost."""
+
     text: str | None
     """Up to the first end token or stop string, without it. None for a model with no tokenizer."""
     ids: list[int]
@@ -38,11 +40,13 @@ class Job(NamedTuple):
     length: int
     """The most new tokens."""
     key: np.ndarray
-    bears_prompt: bool
+    pays_for_prompt: bool
     """Whether its cost includes the pass that the prompt's samples share."""
 
 
 class Finished(NamedTuple):
+    """A generation, with the index of its request and of its draw in that request."""
+
     request: int
     sample: int
     generation: Generation
@@ -62,6 +66,7 @@ class Slots(ABC):
         self._computed = np.zeros(self.jobs.shape)
 
     def run(self) -> Iterator[list[Finished]]:
+        """Runs all the jobs, and yields those that each chunk finishes."""
         self.refill()
         while self.state.live.any():
             self.advance()
@@ -84,13 +89,14 @@ class Slots(ABC):
 
     @abstractmethod
     def settled_ids(self, slot: Slot) -> list[int]:
-        """The new tokens that have no gap before them."""
+        """Returns the new tokens that have no gap before them."""
 
     @abstractmethod
     def history(self, slot: Slot, kept: int, is_cut: bool) -> tuple[list[int], Cost]:
-        """The fill order and cost of `kept` tokens. Work past a cut was not needed."""
+        """Returns the fill order and cost of `kept` tokens. Work past a cut was not needed."""
 
     def idle_state(self, kind: Callable[..., Any], **integer_shapes: tuple[int, ...]) -> Any:
+        """Builds the state of empty slots, given the shapes of one slot's integer fields."""
         slots = self.jobs.shape
         return kind(
             **{name: np.zeros(slots + shape, np.int32) for name, shape in integer_shapes.items()},
@@ -112,11 +118,12 @@ class Slots(ABC):
 
     def keep(self, rows: np.ndarray) -> None:
         """Drops all but these rows of each device's slots."""
-        books = self.state, self.jobs, self._seconds, self._computed
-        kept = jax.tree.map(lambda field: take_rows(field, rows), books)
+        per_slot = self.state, self.jobs, self._seconds, self._computed
+        kept = jax.tree.map(lambda field: take_rows(field, rows), per_slot)
         self.state, self.jobs, self._seconds, self._computed = kept
 
     def _collect(self) -> Iterator[Finished]:
+        """Yields the jobs that have ended, by a stop string too, and frees their slots."""
         is_due = (~self.state.live | self.state.needs_check) & self.jobs.astype(bool)
         self.state.needs_check[:] = False
         for slot in map(tuple, np.argwhere(is_due).tolist()):
@@ -139,7 +146,7 @@ class Slots(ABC):
 
 
 def take_rows(field: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Each device's own rows. Those past the last are padding, and repeat it."""
+    """Takes each device's own rows. Those past the last are padding, and repeat it."""
     return field[np.arange(len(field))[:, None], np.minimum(rows, field.shape[1] - 1)]
 
 
@@ -151,12 +158,13 @@ def padded_rows(rows: Sequence[Sequence[int] | np.ndarray], size: int, slots: in
     return padded
 
 
-def roomiest(is_free: np.ndarray, wanted: int) -> tuple[int, list[int]] | None:
-    """The device with the most free rows, and `wanted` of them, if it has that many."""
+def device_with_room(is_free: np.ndarray, wanted: int) -> tuple[int, list[int]] | None:
+    """Returns the device with the most free rows, and `wanted` of them, if it has that many."""
     device = int(is_free.sum(axis=1).argmax())
     rows = np.flatnonzero(is_free[device])[:wanted].tolist()
     return (device, rows) if len(rows) == wanted else None
 
 
-def in_parts(requests: Sequence[Sequence[Job]], size: int) -> list[Sequence[Job]]:
+def split_requests(requests: Sequence[Sequence[Job]], size: int) -> list[Sequence[Job]]:
+    """Splits each request's jobs into parts of at most `size`."""
     return [jobs[at : at + size] for jobs in requests for at in range(0, len(jobs), size)]

@@ -26,5 +26,5 @@ def build_tokenizer() -> Tokenizer:
 
 
 def encode_padded(text: str, width: int) -> bytes:
-    """What the tokenizer gives for ASCII text, filled with end tokens, but much quicker."""
+    """Encodes ASCII text as the tokenizer does, but much quicker, and pads it with end tokens."""
     return text.encode("latin-1").ljust(width, bytes([END_ID]))

@@ -29,6 +29,8 @@ class Stream(NamedTuple):
 
 
 class Examples(NamedTuple):
+    """One stream's examples, as arrays with a row each."""
+
     tokens: np.ndarray
     """Prompt and completion, filled with end tokens."""
     prompt_length: np.ndarray
@@ -37,7 +39,7 @@ class Examples(NamedTuple):
 def build_corpus(
     streams: Sequence[Stream], steps: int, seed: int
 ) -> tuple[list[Examples], dict[str, list[Problem]]]:
-    """The examples of each stream, and each task's validation problems."""
+    """Returns the examples of each stream, and each task's validation problems."""
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as workers:
         splits = {
             (name, split): workers.submit(TASKS[name].generate, split)
@@ -61,6 +63,7 @@ def build_corpus(
 def shard(
     source: Source, count: int, width: int, held_out: set[Hashable], seed: Sequence[int]
 ) -> Examples:
+    """Makes `count` examples that fit `width` and are of no held-out problem."""
     usable = (
         example
         for example in source(np.random.default_rng(seed))
@@ -78,6 +81,7 @@ def shard(
 
 
 def _shares(stream: Stream, steps: int) -> Iterator[tuple[Source, int]]:
+    """Yields each shard's source and number of examples."""
     for source, share in stream.mixture:
         total = max(1, round(share * min(stream.rows * steps, _MAX_EXAMPLES)))
         for start in range(0, total, _SHARD_SIZE):

@@ -21,6 +21,8 @@ _SUBTRACT, _DIVIDE = _SYMBOLS.index("-"), _SYMBOLS.index("/")
 
 
 class Example(NamedTuple):
+    """A problem, with the prompt and the completion to learn for it."""
+
     problem: Problem
     prompt: str
     completion: str
@@ -37,13 +39,14 @@ class Chain(NamedTuple):
         return Countdown("", "", tuple(sorted(self.numbers, reverse=True)), self.values[-1])
 
     def steps(self) -> list[str]:
-        """An operation each, then the boxed expression."""
+        """Returns a line for each operation, then the boxed expression."""
         parts = zip(self.values, self.symbols, self.numbers[1:], self.values[1:], strict=False)
         lines = [f"{left}{symbol}{right}={value}" for left, symbol, right, value in parts]
         return [*lines, f"\\boxed{{{_expression(self)}}}"]
 
 
 def countdown_answers(generator: np.random.Generator) -> Iterator[Example]:
+    """Yields Countdown problems of four to six numbers, each with its expression alone."""
     by_size = [_chains(generator, size, targets=range(100, 1000)) for size in (4, 5, 6)]
     for each in chain.from_iterable(zip(*by_size, strict=True)):
         problem, expression = each.problem(), _expression(each)
@@ -57,6 +60,7 @@ def countdown4_chains(generator: np.random.Generator) -> Iterator[Chain]:
 
 
 def countdown_traces(generator: np.random.Generator) -> Iterator[Example]:
+    """Yields Countdown problems of four numbers, each with its steps."""
     for each in countdown4_chains(generator):
         problem = each.problem()
         yield Example(
@@ -65,6 +69,7 @@ def countdown_traces(generator: np.random.Generator) -> Iterator[Example]:
 
 
 def sudoku_answers(generator: np.random.Generator) -> Iterator[Example]:
+    """Yields mini Sudoku puzzles that have one solution, each with that solution."""
     grids = _solved_grids()
     while True:
         solutions = grids[generator.integers(len(grids), size=_ATTEMPTS_AT_ONCE)]
@@ -78,6 +83,7 @@ def sudoku_answers(generator: np.random.Generator) -> Iterator[Example]:
 
 
 def _chains(generator: np.random.Generator, size: int, targets: range) -> Iterator[Chain]:
+    """Yields random chains of `size` numbers whose result is among `targets`."""
     rows = np.arange(_ATTEMPTS_AT_ONCE)
     while True:
         numbers = generator.integers(1, 101, (len(rows), size))
@@ -98,7 +104,7 @@ def _chains(generator: np.random.Generator, size: int, targets: range) -> Iterat
 
 
 def _expression(each: Chain) -> str:
-    """One spelling for the many orders of a sum: any product first, then the terms by size."""
+    """Spells the many orders of a sum in one way: any product first, then the terms by size."""
     factor, terms = "", [(each.numbers[0], "+")]
     for symbol, number in zip(each.symbols, each.numbers[1:], strict=True):
         if symbol in "+-":
@@ -120,7 +126,7 @@ def _sum(first: str, terms: Sequence[tuple[int, str]]) -> str:
 
 @functools.cache
 def _solved_grids() -> np.ndarray:
-    """All 288: the twelve whose first row is 1 2 3 4, with their digits renamed in every way."""
+    """Returns all 288: the twelve whose first row is 1 2 3 4, with digits renamed in every way."""
     rows = list(permutations((1, 2, 3, 4)))
     candidates = (sum(rest, rows[0]) for rest in product(rows, repeat=3))
     grids = np.array([cells for cells in candidates if is_solved(cells)])

@@ -1,4 +1,4 @@
-"""One example's summed loss and the number of tokens in that sum."""
+"""The training losses of the three kinds of model."""
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ Tokens = Int[Array, "width"]
 def example_loss(
     model: Transformer, tokens: Tokens, prompt_length: Array, key: Array
 ) -> tuple[Array, Array]:
+    """Returns one example's summed cross-entropy, and the number of tokens in that sum."""
     tokens, prompt_length = tokens.astype(jnp.int32), prompt_length.astype(jnp.int32)
     positions = jnp.arange(len(tokens))
     if model.config.scores_steps:

@@ -13,6 +13,8 @@ CANVAS = 64
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
+    """A small model's shape, data and schedule."""
+
     family: Family
     config: ModelConfig
     tasks: tuple[str, ...]

@@ -26,7 +26,7 @@ _REPORTS = 10
 
 
 def train(recipe: Recipe, out: Path, seed: int = 0) -> dict[str, float]:
-    """Returns each task's score on its validation split."""
+    """Trains a model into `out`, and returns each task's score on its validation split."""
     require_vacant(out)
     weights = _initial_weights(recipe, seed)
     corpus, validation = build_corpus(recipe.streams, recipe.steps, seed)
@@ -48,6 +48,7 @@ def train(recipe: Recipe, out: Path, seed: int = 0) -> dict[str, float]:
 
 
 def optimise(recipe: Recipe, weights: Weights, corpus: list[Examples], seed: int) -> Weights:
+    """Runs the recipe's optimiser steps, each on a random batch from every stream."""
     optimiser = _optimiser(recipe, weights)
 
     @partial(jax.jit, donate_argnums=(0, 1))
@@ -71,7 +72,7 @@ def optimise(recipe: Recipe, weights: Weights, corpus: list[Examples], seed: int
 
 
 def _optimiser(recipe: Recipe, weights: Weights) -> optax.GradientTransformation:
-    """Muon for the layers' matrices and Adam for the rest, at one learning rate."""
+    """Returns Muon for the layers' matrices and Adam for the rest, at one learning rate."""
     schedule = optax.warmup_cosine_decay_schedule(
         0, recipe.learning_rate, recipe.steps // 40, recipe.steps, recipe.learning_rate / 100
     )
@@ -110,6 +111,7 @@ def _batch_loss(
 
 
 def _initial_weights(recipe: Recipe, seed: int) -> Weights:
+    """Returns random weights, or those of the model that the recipe starts from."""
     weights = random_weights(recipe.config, seed, jnp.float32)
     if recipe.start_from is None:
         return weights

@@ -16,7 +16,7 @@ from dlmjax.training.recipes import CANVAS
 
 
 def validate(model: Model, task: str, problems: Sequence[Problem]) -> float:
-    """Greedy accuracy, or for a reward model the AUC on the steps of small-llada's rollouts."""
+    """Returns greedy accuracy, or for a reward model its AUC on small-llada's rollouts' steps."""
     sampler = presets.greedy(model.config, CANVAS)
     if task != "countdown4":
         results = model.generate([problem.compact_prompt for problem in problems], sampler)
@@ -36,7 +36,7 @@ def validate(model: Model, task: str, problems: Sequence[Problem]) -> float:
 
 
 def step_auc(reward_model: Model, explorer: Model, problems: Sequence[Countdown]) -> float:
-    """The chance that a right step of a real rollout outscores a wrong one."""
+    """Returns the chance that a right step of a real rollout outscores a wrong one."""
     threshold, temperature = SMALL_LLADA
     sampler = presets.stitching(length=CANVAS, threshold=threshold, temperature=temperature)
     prompts = [fill(COMPACT.explore, problem.compact_prompt) for problem in problems]

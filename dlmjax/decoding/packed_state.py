@@ -1,4 +1,4 @@
-"""Small arrays travel between host and device as one, since each transfer has a fixed cost."""
+"""Packs small arrays into one, since each transfer between host and device has a fixed cost."""
 
 import math
 from dataclasses import dataclass, field
@@ -12,8 +12,8 @@ Content = TypeVar("Content")
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Parcel(Generic[Content]):
-    """A tree of 32-bit integers and flags. On the host, every array has a row for each device."""
+class PackedState(Generic[Content]):
+    """A tree of 32-bit integers and flags in one array, with a row a device on the host."""
 
     words: Any
     structure: Any = field(metadata={"static": True})
@@ -28,11 +28,12 @@ class Parcel(Generic[Content]):
         return jax.tree.unflatten(self.structure, leaves)
 
 
-def pack(content: Content) -> Parcel[Content]:
+def pack(content: Content) -> PackedState[Content]:
+    """Flattens a tree into one array, on the host or inside a program."""
     leaves, structure = jax.tree.flatten(content)
     is_on_host = isinstance(leaves[0], np.ndarray)
     devices = leaves[0].shape[:1] if is_on_host else ()
     join = np.concatenate if is_on_host else jax.numpy.concatenate
     words = join([leaf.astype(np.int32).reshape(*devices, -1) for leaf in leaves], axis=-1)
     layout = tuple((leaf.shape[len(devices) :], leaf.dtype) for leaf in leaves)
-    return Parcel(words, structure, layout)
+    return PackedState(words, structure, layout)
