@@ -1,8 +1,6 @@
 """Grading worked solutions."""
 
 import json
-import multiprocessing
-from concurrent.futures import ThreadPoolExecutor
 
 import datasets
 import pytest
@@ -66,19 +64,16 @@ def test_each_trap_gets_its_verdict():
     assert found == CASES
 
 
-def test_a_tower_of_exponents_times_out_off_the_main_thread_and_leaves_no_worker():
-    solutions = [(r"\boxed{9^{9^{9^{9}}}}", "1"), (r"\boxed{0.5}", "1/2")]
-    with ThreadPoolExecutor() as thread:
-        grades = thread.submit(grade_solutions, solutions, time_limit=3).result()
-    assert [grade.verdict for grade in grades] == ["timeout", "correct"]
-    assert not multiprocessing.active_children()
-
-
 @pytest.mark.parametrize(
-    ("name", "task"),
-    [("llada_gsm8k", "gsm8k"), ("llada_math500", "math500"), ("llada_countdown", "countdown_3to4")],
+    ("name", "task", "least"),
+    [
+        ("llada_gsm8k", "gsm8k", 0.997),
+        ("llada_math500", "math500", 0.997),
+        ("llada_countdown", "countdown_3to4", 0.99),
+        ("qwen_math", "minerva_math", 0.997),
+    ],
 )
-def test_the_command_agrees_with_the_best_verdicts_on_real_traces(name, task, capsys):
+def test_the_command_agrees_with_the_best_verdicts_on_real_traces(name, task, least, capsys):
     file = f"data/generations/{name}.jsonl.gz"
     assert main(["grade", f"--task={task}", f"--generations={reference(file)}"]) == 0
     graded = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
@@ -88,7 +83,17 @@ def test_the_command_agrees_with_the_best_verdicts_on_real_traces(name, task, ca
         labelled = row.get("model_labelled_correct")
         best = row["reference_correct"] if labelled is None else labelled
         agreed += best == (grade["verdict"] == "correct")
-    assert agreed >= 0.99 * len(graded)
+    assert agreed >= least * len(graded)
+
+
+@pytest.mark.parametrize(("task", "column"), [("gsm8k", "answer"), ("math500", "solution")])
+def test_a_test_sets_own_solutions_all_pass(task, column):
+    file = f"data/{task}_test.jsonl.gz"
+    questions = QUESTION_TASKS[task].questions(DataFiles(str(reference(file))))
+    solutions = [
+        (row[column], q.gold) for row, q in zip(reference_rows(file), questions, strict=True)
+    ]
+    assert {grade.verdict for grade in grade_solutions(solutions)} == {"correct"}
 
 
 @pytest.mark.parametrize(

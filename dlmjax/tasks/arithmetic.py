@@ -23,7 +23,7 @@ class Expression(NamedTuple):
 
 
 def read_expression(text: str) -> Expression | None:
-    """None for anything else, division by zero included."""
+    """Returns the value and numbers of an expression; None if it is none, or divides by zero."""
     if not _ARITHMETIC.fullmatch(text):
         return None
     try:

@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -17,6 +17,7 @@ _BOX = re.compile(r"\$*\\boxed\{(.*)\}\$*")
 _RUN = re.compile(r"(?:[0-9+\-*/() ^!]|\.(?=[0-9]))+")
 _FRACTION = re.compile(r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}")
 _SIGNS = {
+    r"(?<![0-9)])\*\*(?! )([^\n]*?)(?<! )\*\*(?![0-9(])": r"\1",  # Bold, and not a power.
     r"\\times|\\cdot|\u00d7": "*",
     r"\\div|\u00f7": "/",
     r"\u2212": "-",
@@ -51,7 +52,7 @@ class Countdown(Problem):
         return f"{self.target} from {' '.join(map(str, self.numbers))}:"
 
     def grade(self, output: str) -> Grade:
-        """Reads the first line. A box around it or `= result` after it fails only `strict`."""
+        """Grades the first line. A box around it or `= result` after it fails only `strict`."""
         line = output.strip().partition("\n")[0].strip()
         boxed = _BOX.fullmatch(line)
         text = (boxed[1] if boxed else line).partition("=")[0].strip()
@@ -62,17 +63,19 @@ class Countdown(Problem):
         is_correct = uses_numbers and expression.value == self.target
         return Grade.of("".join(text.split()), is_correct, is_exact=text == line)
 
-    def grade_stated(self, places: Sequence[Stated]) -> Grade:
-        """Grades a worked solution: its box, or else its last expression. LaTeX signs count."""
+    def grade_stated(self, places: Iterable[Stated]) -> Grade:
+        """Grades a worked solution by the first place with an expression. LaTeX signs count."""
         for text, place in places:
             plain = _without_latex(text)
             if place == "box":
                 # The expression may stand on either side of an equation.
                 answer = max(plain.split("="), key=lambda side: len(re.findall("[0-9]+", side)))
             else:
-                answer = next(filter(self._uses_enough, reversed(_RUN.findall(plain))), "")
-            if answer or place == "box":
-                grade = self.grade(" ".join(answer.split()))
+                runs = _RUN.findall(plain)
+                in_order = runs if place in ("hashes", "phrase") else reversed(runs)
+                answer = next(filter(self._uses_enough, in_order), "")
+            if answer or place == "box" or (place == "hashes" and re.search("[0-9]", text)):
+                grade = self.grade(" ".join((answer or text).split()))
                 return grade._replace(strict=grade.strict and place == "box" and answer == text)
         return Grade("no_answer", None, False)
 
@@ -81,7 +84,7 @@ class Countdown(Problem):
         return expression is not None and len(expression.numbers) >= len(self.numbers)
 
     def guess(self, generator: random.Random) -> str:
-        """The numbers in random order, combined from left to right by random operations."""
+        """Combines the numbers in random order, from left to right, by random operations."""
         first, *rest = generator.sample(self.numbers, len(self.numbers))
         steps = (f"{generator.choice('+-*/')}{number}" for number in rest)
         return "(" * (len(rest) - 1) + str(first) + ")".join(steps)

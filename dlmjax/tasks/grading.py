@@ -1,104 +1,85 @@
-"""Grades worked solutions. Whatever needs math-verify runs in workers that can be killed."""
+"""Grades worked solutions: finds each final answer, reads it, and compares it with the gold."""
 
-import importlib
-import multiprocessing
 import re
-import resource
-import signal
 from collections.abc import Sequence
-from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
-from dlmjax.errors import DlmjaxError
-from dlmjax.machine import core_count
-from dlmjax.progress import track
 from dlmjax.settings import TIME_LIMIT
+from dlmjax.tasks.answers import values, words
+from dlmjax.tasks.answers.equality import Formulas, compare
+from dlmjax.tasks.answers.workers import compare_formulas
 from dlmjax.tasks.countdown import Countdown
 from dlmjax.tasks.final_answers import Stated, stated_answers
 from dlmjax.tasks.problem import Grade
-
-_Case = tuple[tuple[Stated, ...], str]
-
-_WORKER_MEMORY = 4 * 2**30
-# Only the end of a long text can hold its final answer, and parsing takes time.
-_PROSE_LENGTH = 2000
-_CASES_PER_WORKER = 50
-_PLAIN_NUMBER = re.compile(r"-?(?:[0-9]{1,30}|[1-9][0-9]{0,2}(?:,[0-9]{3}){1,9})")
 
 
 def grade_solutions(
     solutions: Sequence[tuple[str, Any]], time_limit: float = TIME_LIMIT
 ) -> list[Grade]:
-    """Grades pairs of a solution and its gold. `strict` wants a box that spells the gold."""
-    cases = [_grade_or_case(text, gold) for text, gold in solutions]
-    judged = _judge_in_workers({case for case in cases if not isinstance(case, Grade)}, time_limit)
-    return [case if isinstance(case, Grade) else judged[case] for case in cases]
+    """Grades pairs of a solution and its gold, which is a text or a `Countdown`."""
+    read = [
+        None if isinstance(gold, Countdown) else _read_answer(text, gold)
+        for text, gold in solutions
+    ]
+    pairs = {(answer, gold) for answer, (_, gold) in zip(read, solutions, strict=True) if answer}
+    equal = _compare_all(pairs, time_limit)
+
+    def grade(text: str, gold: str | Countdown, answer: str | None) -> Grade:
+        if isinstance(gold, Countdown):
+            return gold.grade_stated(stated_answers(text))
+        if not answer:
+            return Grade("no_answer", None, False)
+        is_equal = equal[answer, gold]
+        if is_equal is None:
+            return Grade("timeout", None, False)
+        return Grade.of(answer, is_equal, is_exact=is_equal and _boxes_gold(text, gold))
+
+    return [grade(*solution, answer) for solution, answer in zip(solutions, read, strict=True)]
 
 
 def equal_answers(pairs: Sequence[tuple[str, str]], time_limit: float = TIME_LIMIT) -> list[bool]:
-    """Returns, for each pair of `Grade.answer` texts, whether they are the same answer."""
-    boxed = [(f"\\boxed{{{first}}}", second) for first, second in pairs]
-    return [grade.verdict == "correct" for grade in grade_solutions(boxed, time_limit)]
+    """Returns whether each pair of `Grade.answer` texts is one answer. Order does not matter."""
+    equal = _compare_all({*pairs, *((second, first) for first, second in pairs)}, time_limit)
+    return [bool(equal[first, second] or equal[second, first]) for first, second in pairs]
 
 
-def _grade_or_case(text: str, gold: str | Countdown) -> Grade | _Case:
-    places = stated_answers(text)
-    if isinstance(gold, Countdown):
-        return gold.grade_stated(places)
-    if not places:
-        return Grade("no_answer", None, False)
-    answer, place = places[0]
-    if place != "box":
-        return tuple(Stated(text[-_PROSE_LENGTH:], place) for text, place in places), gold
-    if answer == gold:
-        return Grade("correct", answer, f"\\boxed{{{gold}}}" in text)
-    if _PLAIN_NUMBER.fullmatch(answer) and _PLAIN_NUMBER.fullmatch(gold):
-        is_equal = int(answer.replace(",", "")) == int(gold.replace(",", ""))
-        return Grade.of(answer, is_equal, is_exact=False)
-    return (places[0],), gold
+def _read_answer(text: str, gold: str) -> str | None:
+    """Reads the final answer. The gold says only whether to look for words or for a value."""
+    wants_words = words.is_text(gold)
+    for stated in stated_answers(text):
+        if stated.place == "box" and stated.text == gold:
+            return gold
+        if wants_words:
+            answer = words.read_words(stated.text, gold, is_marked=stated.place != "prose")
+        else:
+            answer = _read_value(stated)
+        if answer:
+            return answer
+    return None
 
 
-def _judge_in_workers(cases: set[_Case], time_limit: float) -> dict[_Case, Grade]:
-    if not cases:
-        return {}
-    import pebble
-
-    workers = min(core_count(), 1 + len(cases) // _CASES_PER_WORKER)
-    context = multiprocessing.get_context("spawn")
-    pool = pebble.ProcessPool(workers, initializer=_prepare_worker, context=context)
-    grades = {}
-    try:
-        futures = {case: pool.schedule(_judge, (*case, time_limit)) for case in cases}
-        for case, future in track(futures.items(), "grading"):
-            try:
-                grades[case] = future.result()
-            except (MemoryError, pebble.ProcessExpired):
-                grades[case] = Grade("timeout", None, False)
-    except BrokenProcessPool as error:
-        raise DlmjaxError(f"the grading workers could not start: {error}") from error
-    finally:
-        pool.stop()
-        pool.join()
-    return grades
+def _read_value(stated: Stated) -> str | None:
+    text, place = stated
+    is_formula = not re.search(r"(?<![\\A-Za-z{])[A-Za-z]{3}|[\n$]|\\[(\[]", text)
+    if place == "box" or (place == "tag" and is_formula):
+        return re.sub(r"(?<![.a-z])\.$", "", text)
+    leading = place != "prose" and not ("\n" in text and "=" in text) and values.leading_value(text)
+    return leading or values.last_value(text) or values.leading_value(text)
 
 
-def _prepare_worker() -> None:
-    """Imports before any answer's clock starts."""
-    importlib.import_module("dlmjax.tasks.maths").are_equal("1/2", "0.5")
-    resource.setrlimit(
-        resource.RLIMIT_DATA, (_WORKER_MEMORY, resource.getrlimit(resource.RLIMIT_DATA)[1])
-    )
+def _boxes_gold(text: str, gold: str) -> bool:
+    """Returns whether the reply's last box spells the gold."""
+    boxes = (stated.text for stated in stated_answers(text) if stated.place == "box")
+    return f"\\boxed{{{gold}}}" in text and next(boxes, None) == gold.strip()
 
 
-def _judge(places: tuple[Stated, ...], gold: str, time_limit: float) -> Grade:
-    from dlmjax.tasks.maths import judge
-
-    # This timer counts processor time, which load does not change, and its signal ends the worker.
-    signal.setitimer(signal.ITIMER_PROF, time_limit)
-    try:
-        answer, is_correct = judge(places, gold)
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-    if answer is None:
-        return Grade("no_answer", None, False)
-    return Grade.of(answer, is_correct, is_exact=False)
+def _compare_all(
+    pairs: set[tuple[str, str]], time_limit: float
+) -> dict[tuple[str, str], bool | None]:
+    """Returns whether each answer equals its gold, or None if that passed a limit."""
+    found = {pair: compare(*pair) for pair in pairs}
+    formulas = {each for each in found.values() if isinstance(each, Formulas)}
+    decided = compare_formulas(sorted(formulas), time_limit)
+    return {
+        pair: decided[each] if isinstance(each, Formulas) else each for pair, each in found.items()
+    }

@@ -1,4 +1,4 @@
-"""What every task's problems offer."""
+"""Defines a grade, and what every task's problems offer."""
 
 import random
 from abc import ABC, abstractmethod
@@ -16,7 +16,7 @@ BLANK_LINE = "\n\n"
 class Grade(NamedTuple):
     verdict: Verdict
     answer: str | None
-    """In a standard form, for votes. None if it could not be read."""
+    """The answer as read, to show and to vote on. None if it could not be read."""
     strict: bool
     """Whether it is correct and also written exactly as the question asks."""
 
@@ -26,7 +26,7 @@ class Grade(NamedTuple):
 
     @classmethod
     def unreadable(cls, text: str) -> Self:
-        """Text with a digit in it is an attempt."""
+        """Grades text that holds no answer. With a digit in it, it is a wrong attempt."""
         return cls("wrong" if any(map(str.isdigit, text)) else "no_answer", None, False)
 
 
@@ -43,19 +43,19 @@ class Problem(ABC):
     @property
     @abstractmethod
     def content(self) -> Hashable:
-        """Equal for two wordings of one problem."""
+        """Returns a key that is equal for two wordings of one problem."""
 
     @property
     @abstractmethod
     def compact_prompt(self) -> str:
-        """The zero-shot form that the small models read."""
+        """Returns the zero-shot form that the small models read."""
 
     @abstractmethod
     def grade(self, output: str) -> Grade: ...
 
     @abstractmethod
     def guess(self, generator: random.Random) -> str:
-        """A legal answer, chosen blindly."""
+        """Returns a legal answer, chosen blindly."""
 
     def few_shot_prompt(self, shots: Sequence["Problem"]) -> str:
         solved = (f"{shot.question.strip()}\nOutput: {shot.answer}{BLANK_LINE}" for shot in shots)
