@@ -78,6 +78,11 @@ def test_the_function_is_found_among_prose_and_cut_off_tails(answer):
     assert twice_of(answer) == 8
 
 
+def test_a_body_may_return_nothing():
+    with pytest.raises(KeyError):
+        twice_of("    raise KeyError(n)\nThat is all.")
+
+
 def test_a_body_continues_a_question_that_ends_at_its_header():
     assert twice_of("    return K * n", prelude="K = 2\ndef twice(n):\n") == 8
 

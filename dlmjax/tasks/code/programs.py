@@ -47,25 +47,28 @@ def runnable_program(answer: str, entry_points: Collection[str], prelude: str = 
     if len(blocks) > 1 and parsed[-1] and not _ends_in_return(parsed[-1][-1].node):
         # The last fence never closed, so its function may be cut off where it happens to parse.
         parsed[-1][-1] = parsed[-1][-1]._replace(is_trimmed=True)
+    continued: list[Parsed] = []
     for index, block in enumerate(blocks):
-        if continued := _continued(prelude, block):
-            # It goes first, so that a line quoted in an explanation replaces no whole function.
-            parsed = [continued, *parsed[:index], *parsed[index + 1 :]]
+        statements, gives_result = _continued(prelude, block)
+        if gives_result:
+            continued, parsed[index] = statements, []
             break
-    statements = [statement for block in parsed for statement in block]
+        continued = continued or statements  # It may work in place, or be no body at all.
+    # A body goes first, so that a line quoted in an explanation replaces no whole function.
+    statements = [statement for block in [continued, *parsed] for statement in block]
     return needed_source(_without_unfinished_repeats(statements), entry_points)
 
 
-def _continued(prelude: str, block: str) -> list[Parsed]:
-    """Returns the statements of the prelude and the block, if the block is its function's body."""
+def _continued(prelude: str, block: str) -> tuple[list[Parsed], bool]:
+    """Parses an indented block after the prelude, and tells if its function then gives a result."""
     if not prelude or not _first_line(block).startswith((" ", "\t")):
-        return []
+        return [], False
     statements = statements_in(prelude + block)
     given = statements_in(prelude + "    pass" * (parse(prelude) is None))
     if not 0 < len(given) <= len(statements):
-        return []
-    function = statements[len(given) - 1].node
-    return statements if isinstance(function, Function) and _gives_result(function) else []
+        return [], False
+    last = statements[len(given) - 1].node
+    return statements, isinstance(last, Function) and _gives_result(last)
 
 
 def _without_unfinished_repeats(statements: list[Parsed]) -> list[Parsed]:
