@@ -1,6 +1,5 @@
 """Checks a model's tokenizer, logits and greedy tokens against PyTorch."""
 
-import sys
 from dataclasses import MISSING, dataclass
 
 from dlmjax.errors import require
@@ -26,16 +25,15 @@ class Options:
     trust_remote_code: bool = setting(False, "Let the checkpoint's own code run, with your rights.")
     python: str | None = setting(
         None,
-        "Another Python with PyTorch, for code that needs an older transformers.",
+        "Another Python to run PyTorch in. Default: this one, with transformers 4.57.1 for a "
+        "checkpoint's own code.",
     )
 
 
 def run(options: Options) -> None:
     from dlmjax.reference.verification import Reference, verify
 
-    reference = Reference(
-        options.reference, options.python or sys.executable, options.trust_remote_code
-    )
+    reference = Reference(options.reference, options.python, options.trust_remote_code)
     checks = verify(options.model, reference, options.prompt, options.length, options.dtype)
     for check in checks:
         print(f"{'ok' if check.has_passed else 'FAILED':<7}{check.name:<10}{check.finding}")

@@ -1,1 +1,1 @@
-"""transformers on PyTorch, as a yardstick. Nothing else in the package imports PyTorch."""
+"""Runs transformers on PyTorch, to compare with. Nothing else in the package imports PyTorch."""

@@ -1,8 +1,11 @@
 """Runs a checkpoint in PyTorch, as a script: `python forward.py FOLDER`.
 
-It reads FOLDER/request.json and writes FOLDER/result.npz. It imports nothing of dlmjax's, so that
-it can run in an environment with the transformers that a checkpoint's own code needs.
+It reads FOLDER/request.json and writes FOLDER/result.npz. A request without `passes` is a trial,
+which imports the checkpoint's code and reads no weights. The script imports nothing of dlmjax's,
+so that it can run beside the transformers that such code needs.
 """
+
+from __future__ import annotations  # --python may be older than dlmjax's.
 
 import json
 import sys
@@ -16,29 +19,44 @@ import transformers
 
 def main(folder: Path) -> None:
     request = json.loads((folder / "request.json").read_text(encoding="utf-8"))
-    source, options = request["source"], {k: request[k] for k in ("revision", "trust_remote_code")}
-    loader = getattr(transformers, request["auto_class"])
-    model = loader.from_pretrained(
-        source, use_safetensors=True, torch_dtype=torch.float32, **options
-    )
-    result: dict[str, Any] = {
-        f"logits_{number}": _logits(model, ids, request["block_length"])[rows]
-        for number, (ids, rows) in enumerate(request["passes"])
-    }
-    if request["text"] is not None:
-        tokenizer = getattr(transformers, request["tokenizer_class"]).from_pretrained(
-            source, **options
+    source = request["source"]
+    options = {name: request[name] for name in ("revision", "trust_remote_code")}
+    result: dict[str, Any] = {}
+    if request["needs_transformers_4"] and not transformers.__version__.startswith("4."):
+        sys.exit(
+            f"{sys.executable} has transformers {transformers.__version__}, and the checkpoint's "
+            "code was written for 4; leave out --python, and dlmjax provides that"
         )
+    config = transformers.AutoConfig.from_pretrained(source, **options)
+    if request["trust_remote_code"]:
+        transformers.dynamic_module_utils.get_class_from_dynamic_module(
+            config.auto_map[request["auto_class"]], source, revision=request["revision"]
+        )
+    if request["text"] is not None:
+        loader = getattr(transformers, request["tokenizer_class"])
+        tokenizer = loader.from_pretrained(source, **options)
         result["ids"] = np.array(tokenizer(request["text"])["input_ids"])
+    if "passes" in request:
+        if request["block_length"]:  # LLaDA 2.0's eager attention misreads an additive mask.
+            options["attn_implementation"] = "sdpa"
+        # Each pass is whole, and older code calls methods that the KV cache has since lost.
+        config.use_cache = False
+        model = getattr(transformers, request["auto_class"]).from_pretrained(
+            source, config=config, use_safetensors=True, torch_dtype=torch.float32, **options
+        )
+        for number, (ids, rows) in enumerate(request["passes"]):
+            result[f"logits_{number}"] = _logits(model, ids, request["block_length"])[rows]
     np.savez(folder / "result.npz", **result)
 
 
 @torch.no_grad()
 def _logits(model: Any, ids: list[int], block_length: int | None) -> np.ndarray:
+    """Returns the logits of one sequence, under LLaDA 2.0's mask if there are blocks."""
     options = {}
     if block_length:
         blocks = torch.arange(len(ids)) // block_length
-        options["attention_mask"] = (blocks[:, None] >= blocks).log()[None, None]
+        # Additive, and of shape [1, 1, queries, keys], as the authors' sampler makes it.
+        options["attention_mask"] = (blocks[:, None] >= blocks).float().log()[None, None]
         options["position_ids"] = torch.arange(len(ids))[None]
     return model(torch.tensor([ids]), **options).logits[0].numpy()
 

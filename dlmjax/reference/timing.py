@@ -14,7 +14,7 @@ from dlmjax.files import Json
 def median_seconds(
     hub: Json, prompt_length: int, sampler: Sampler, samples: int, dtype: str, repeats: int
 ) -> float:
-    """`hub` is the content of a config.json."""
+    """Returns the median time of `generate`, after a warm-up, for the config.json in `hub`."""
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
         config = transformers.AutoConfig.for_model(**hub, eos_token_id=None, bos_token_id=None)
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=getattr(torch, dtype))

@@ -3,8 +3,6 @@
 Greedy tokens are decoded here and replayed there, pass by pass, so the reference needs no sampler.
 """
 
-import subprocess
-import tempfile
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
@@ -17,8 +15,9 @@ from dlmjax.checkpoints.sources import locate
 from dlmjax.decoding import presets
 from dlmjax.decoding.samplers import Diffusion, Stop
 from dlmjax.errors import DlmjaxError, require, require_choice, require_count
-from dlmjax.files import Json, read_json, user_path, write_json
+from dlmjax.files import Json, read_json, user_path
 from dlmjax.progress import say
+from dlmjax.reference.environment import environment_for
 from dlmjax.runtime.endings import Endings
 from dlmjax.runtime.model import Model, checked_ids
 
@@ -33,8 +32,10 @@ _Pass = tuple[list[int], list[int]]
 
 
 class Reference(NamedTuple):
+    """What PyTorch loads, and how. None means the model's own source, and this Python."""
+
     source: str | None
-    python: str
+    python: str | None
     trusts_code: bool
 
 
@@ -45,6 +46,7 @@ class Check(NamedTuple):
 
 
 def verify(name: str, reference: Reference, text: str, length: int, dtype: str) -> list[Check]:
+    """Returns the checks of a model's tokenizer, logits and greedy tokens against PyTorch."""
     require_choice("dtype", dtype, _TOLERANCES)
     require_count("length", length, _MOST_NEW_TOKENS)
     checkpoint = open_checkpoint(name)
@@ -54,13 +56,18 @@ def verify(name: str, reference: Reference, text: str, length: int, dtype: str) 
         tokenizer.encode(text) if tokenizer else random, length, config, name
     ).tolist()
     require(len(ids) <= _MOST_TOKENS, f"--prompt must be at most {_MOST_TOKENS:,} tokens")
-    request = _request(checkpoint, reference) | {"text": text if tokenizer else None}
+    request = _request(checkpoint, reference, text if tokenizer else None)
+    environment = environment_for(reference.python, request["trust_remote_code"])
+    if reference.python or request["trust_remote_code"]:
+        say("Checking that PyTorch can read the checkpoint.")
+        environment.run(request)
 
     model = Model.from_checkpoint(checkpoint, dtype)
     ours = model.logits(ids)
     tokens, passes = ([], []) if config.scores_steps else _decode(model, ids, length)
     del model
-    result = _run(reference.python, request | {"passes": [(ids, list(range(len(ids)))), *passes]})
+    say("Running the reference in PyTorch, in float32 on the CPU.")
+    result = environment.run(request | {"passes": [(ids, list(range(len(ids)))), *passes]})
     theirs, *replayed = (result[f"logits_{number}"] for number in range(1 + len(passes)))
     require(theirs.shape == ours.shape, f"{name} and its reference have other vocabularies")
 
@@ -75,14 +82,15 @@ def verify(name: str, reference: Reference, text: str, length: int, dtype: str) 
 
 
 def _original(checkpoint: Checkpoint) -> str:
+    """Returns the name of what a checkpoint was converted from, or else its own."""
     if checkpoint.receipt is None:
         return checkpoint.name
     name, revision = checkpoint.receipt["source"], checkpoint.revision
     return f"{checkpoint.origin}@{revision}" if revision and not Path(name).is_dir() else name
 
 
-def _request(checkpoint: Checkpoint, reference: Reference) -> Json:
-    """What PyTorch is to load. All that can be refused is refused before any weights are read."""
+def _request(checkpoint: Checkpoint, reference: Reference, text: str | None) -> Json:
+    """Returns what forward.py is to load, or refuses a checkpoint that PyTorch cannot run."""
     name = reference.source or _original(checkpoint)
     try:
         source = locate(name)
@@ -105,11 +113,6 @@ def _request(checkpoint: Checkpoint, reference: Reference) -> Json:
         reference.trusts_code or not needs_code,
         f"only {name}'s own code runs it in PyTorch; read that, then give --trust_remote_code",
     )
-    probe = "import importlib.util as u; exit(not all(map(u.find_spec, ['torch', 'transformers'])))"
-    require(
-        subprocess.run([reference.python, "-c", probe], check=False).returncode == 0,
-        f"{reference.python} lacks PyTorch or transformers; install dlmjax's `reference` extra",
-    )
     # A hub id stays one, so that transformers fetches the code that dlmjax never does.
     is_local = user_path(name).is_dir() or source.revision is None
     return {
@@ -118,18 +121,21 @@ def _request(checkpoint: Checkpoint, reference: Reference) -> Json:
         "auto_class": own[0] if needs_code else "AutoModelForCausalLM",
         "tokenizer_class": _tokenizer_class(source.folder / "tokenizer_config.json"),
         "trust_remote_code": needs_code,
+        # A checkpoint that transformers 5 saved has code that works with it.
+        "needs_transformers_4": needs_code and str(hub.get("transformers_version", 4))[:1] <= "4",
+        "text": text,
         "block_length": checkpoint.config.attention_block,
     }
 
 
 def _tokenizer_class(settings: Path) -> str:
-    """For some model types AutoTokenizer would overrule a checkpoint that names the plain class."""
+    """Returns the plain class if it is named, since AutoTokenizer would at times overrule it."""
     named = read_json(settings).get("tokenizer_class") if settings.exists() else None
     return str(named) if named == "PreTrainedTokenizerFast" else "AutoTokenizer"
 
 
 def _decode(model: Model, ids: list[int], length: int) -> tuple[list[int], list[_Pass]]:
-    """Greedy tokens in the order of their writing, and the passes that chose them."""
+    """Returns greedy tokens in the order of their writing, and the passes that chose them."""
     sampler = presets.greedy(model.config, length)
     if isinstance(sampler, Diffusion) and sampler.aligned:
         length = sampler.end(len(ids)) - len(ids)  # All of the last block is then returned.
@@ -145,28 +151,6 @@ def _decode(model: Model, ids: list[int], length: int) -> tuple[list[int], list[
         tokens += new[filled].tolist()
         passes.append((canvas, (len(ids) + filled - model.config.shifted).tolist()))
     return tokens, passes
-
-
-def _run(python: str, request: Json) -> dict[str, np.ndarray]:
-    say("Running the reference in PyTorch, in float32 on the CPU.")
-    with tempfile.TemporaryDirectory() as folder:
-        write_json(Path(folder, "request.json"), request)
-        command = [python, str(Path(__file__).with_name("forward.py")), folder]
-        done = subprocess.run(
-            command, capture_output=True, text=True, stdin=subprocess.DEVNULL, check=False
-        )
-        if done.returncode:
-            cause = (
-                done.stderr.strip().rpartition("\n")[2]
-                if done.returncode > 0
-                else "it was killed, perhaps for memory"
-            )
-            hint = "; its code may need an older transformers, in another --python"
-            raise DlmjaxError(
-                f"the reference failed: {cause}" + hint * request["trust_remote_code"]
-            )
-        with np.load(Path(folder, "result.npz")) as result:
-            return dict(result)
 
 
 def _tokenizer_check(ours: list[int], theirs: list[int]) -> Check:
