@@ -70,6 +70,5 @@ def hopper_attention(queries: Grouped, *caches: VisibleCache) -> Grouped:
     """Attends with the Pallas kernel, which under `vmap` gets all samples in one call."""
     from dlmjax.kernels.decode_kernel import hopper_decode_kernel
 
-    return vmap_as_rows(hopper_decode_kernel)(*jax.tree.map(lambda x: x[None], (queries, *caches)))[
-        0
-    ]
+    as_one_row = jax.tree.map(lambda x: x[None], (queries, *caches))
+    return vmap_as_rows(hopper_decode_kernel)(*as_one_row)[0]

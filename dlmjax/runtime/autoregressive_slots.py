@@ -84,11 +84,8 @@ class AutoregressiveSlots(Slots):
         # Groups that take many samples in turn fall free a few at a time.
         takes_turns = len(requests[0]) > layout.copies * layout.group_size
         frees_gradually = takes_turns and len(requests) > prompts_at_once * engine.device_count
-        self._most_prefilled = (
-            math.ceil(prompts_at_once * chunks.WAITING_SHARE)
-            if frees_gradually
-            else prompts_at_once
-        )
+        share = chunks.WAITING_SHARE if frees_gradually else 1
+        self._most_prefilled = math.ceil(prompts_at_once * share)
         self._passes_since_prefill = 0
         self._prefills: deque[_Prefill] = deque()
 
