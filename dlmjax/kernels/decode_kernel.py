@@ -37,7 +37,7 @@ _HIDDEN = -1e30
 class _Softmax(NamedTuple):
     """The running state of an online softmax, for each row of a tile. Scores are in base 2."""
 
-    attended_sum: Array
+    weighted: Array
     total: Array
     top: Array
 
@@ -51,18 +51,13 @@ def hopper_decode_kernel(queries: Queries, *caches: VisibleCache) -> Queries:
     sharing = queries.shape[2]
     spare = -sharing % hardware.COPIED_ROWS
     padded = jnp.pad(queries.swapaxes(0, 1), [(0, 0), (0, 0), (0, spare), (0, 0)])
-    pieces = [
-        piece for cache in caches for piece in zip(*_attend_in_pieces(padded, cache), strict=True)
-    ]
+    by_cache = (zip(*_attend_in_pieces(padded, cache), strict=True) for cache in caches)
+    pieces = [piece for each in by_cache for piece in each]
     # Written out, since each reduction would be one more kernel.
     top = reduce(jnp.maximum, (mass for _, mass in pieces))
     shares = [jnp.exp2(mass - top) for _, mass in pieces]
-    attended_sum = sum(
-        share * attended for share, (attended, _) in zip(shares, pieces, strict=True)
-    )
-    return (
-        jnp.divide(attended_sum, sum(shares)).astype(queries.dtype)[:, :, :sharing].swapaxes(0, 1)
-    )
+    weighted = sum(share * attended for share, (attended, _) in zip(shares, pieces, strict=True))
+    return jnp.divide(weighted, sum(shares)).astype(queries.dtype)[:, :, :sharing].swapaxes(0, 1)
 
 
 def _attend_in_pieces(queries: Array, cache: VisibleCache) -> tuple[Array, Array]:
@@ -108,7 +103,7 @@ def _kernel(heads: int, steps: int, *refs: Any) -> None:
     block = plgpu.BlockSpec(
         tile.shape, lambda step: (piece * steps + step, 0), transforms=swizzled(tile.dtype)
     )
-    attended_sum, total, top = plgpu.emit_pipeline(
+    weighted, total, top = plgpu.emit_pipeline(
         partial(_step, tile, filled, remaining),
         # Even an empty piece takes a step, which awaits the queries.
         grid=(jnp.clip(lax.div(remaining + _TILE - 1, _TILE), 1, steps),),
@@ -118,7 +113,7 @@ def _kernel(heads: int, steps: int, *refs: Any) -> None:
     )(keys.at[kept], values.at[kept])
 
     place = piece * runs.shape[0] + run
-    tile[...] = (attended_sum * _broadcast_rows(1 / total, attended_sum)).astype(tile.dtype)
+    tile[...] = (weighted * _broadcast_rows(1 / total, weighted)).astype(tile.dtype)
     plgpu.commit_smem()
     plgpu.copy_smem_to_gmem(tile, out.at[place, rows])
     masses[place, rows] = top + jnp.log(total) / math.log(2)
@@ -150,10 +145,9 @@ def _step(
     rescale, weights = jnp.exp2(before.top - top), jnp.exp2(scores - _broadcast_rows(top, scores))
     narrow = weights.astype(values.dtype)
     add_values = pl.run_state(lambda total: plgpu.wgmma(total, narrow, values))
-    attended_sum = add_values(
-        plgpu.ACC.init(before.attended_sum * _broadcast_rows(rescale, before.attended_sum))
-    )
-    return _Softmax(attended_sum, before.total * rescale + weights.sum(axis=1), top)
+    so_far = before.weighted * _broadcast_rows(rescale, before.weighted)
+    weighted = add_values(plgpu.ACC.init(so_far))
+    return _Softmax(weighted, before.total * rescale + weights.sum(axis=1), top)
 
 
 def _full(shape: tuple[int, ...], value: float) -> Array:

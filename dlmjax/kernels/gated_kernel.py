@@ -51,9 +51,8 @@ def hopper_gated_product(rows: Array, weight: Array, *scales: Array, tiling: Til
 
     def kernel(rows: Any, weight: Any, *refs: Any) -> None:
         *scales, out = refs[: -len(_Scratch._fields)]
-        block = _ThreadBlock(
-            tiling, rows.shape[1] // depth, stages, _Scratch(*refs[len(scales) + 1 :])
-        )
+        scratch = _Scratch(*refs[len(scales) + 1 :])
+        block = _ThreadBlock(tiling, rows.shape[1] // depth, stages, scratch)
         group = lax.axis_index("warpgroup")
         pl.when(group == _FETCHER)(lambda: block.fetch(rows, weight))
         pl.when(group != _FETCHER)(lambda: block.compute(group, scales, out))
@@ -110,9 +109,8 @@ class _ThreadBlock:
                 tile = rows.at[pl.ds(row, self.tiling.height), inputs]
                 plgpu.copy_gmem_to_smem(tile, scratch.rows.at[stage], filled)
                 for half in (0, 1):
-                    tile = weight.at[
-                        pl.ds(half * weight.shape[0] // 2 + column, TILE_COLUMNS), inputs
-                    ]
+                    first = half * weight.shape[0] // 2 + column
+                    tile = weight.at[pl.ds(first, TILE_COLUMNS), inputs]
                     target = scratch.weights.at[stage, pl.ds(half * TILE_COLUMNS, TILE_COLUMNS)]
                     plgpu.copy_gmem_to_smem(tile, target, filled)
 

@@ -35,9 +35,8 @@ class Tiling(NamedTuple):
 def suits_kernel(weight_shape: tuple[int, ...]) -> bool:
     """Says whether a fused gate and up matrix is wide enough, and cuts into whole tiles."""
     outputs, inputs = weight_shape
-    return (
-        inputs >= _LEAST_INPUTS and inputs % LINE_BYTES == 0 and outputs % (2 * TILE_COLUMNS) == 0
-    )
+    has_whole_tiles = inputs % LINE_BYTES == 0 and outputs % (2 * TILE_COLUMNS) == 0
+    return inputs >= _LEAST_INPUTS and has_whole_tiles
 
 
 def choose_tiling(rows: int, columns: int, processors: int) -> Tiling | None:

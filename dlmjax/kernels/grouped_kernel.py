@@ -78,9 +78,8 @@ def _store(
 
         @pl.when(offset < height)
         def _(offset: int = offset) -> None:
-            target = out.at[
-                pl.ds(start + offset, ROW_ALIGNMENT), pl.ds(column * TILE_COLUMNS, TILE_COLUMNS)
-            ]
+            rows = pl.ds(start + offset, ROW_ALIGNMENT)
+            target = out.at[rows, pl.ds(column * TILE_COLUMNS, TILE_COLUMNS)]
             plgpu.copy_smem_to_gmem(staged.at[pl.ds(offset, ROW_ALIGNMENT)], target)
 
     plgpu.wait_smem_to_gmem(0, wait_read_only=True)

@@ -159,9 +159,8 @@ class AutoregressiveSlots(Slots):
                 served[device, groups[0], 0] = True
         prompts = [[prompt for prompt, _ in batch] for batch in batches]
         self._charge_prefills(1)  # One keeps the device busy, and each holds memory.
-        prefilled, seconds = programs.start_timed(
-            self._prefill_call(width, prompts), self._first_calls
-        )
+        call = self._prefill_call(width, prompts)
+        prefilled, seconds = programs.start_timed(call, self._first_calls)
         # The next call queues behind this short one, and is charged for the wait.
         self._groups, _ = programs.start(_STORE(self._groups, rows, prefilled), self._first_calls)
         self._prefills.append(_Prefill(served, seconds, size * width))
@@ -223,9 +222,8 @@ class AutoregressiveSlots(Slots):
             yield self._prefill_call(width, [()] * count)
             cache = engine.cache_shapes(count, size, width, engine.config.kv_heads)
             prefilled = self._with_prompts(cache, [], count, size)
-            yield _STORE(
-                self._groups, np.zeros((count, size, self._layout.copies), np.int32), prefilled
-            )
+            rows = np.zeros((count, size, self._layout.copies), np.int32)
+            yield _STORE(self._groups, rows, prefilled)
 
     def _smaller_chunks(self) -> Iterator[Call]:
         """Yields a chunk for every number of groups to shrink to, once shrinking has begun."""

@@ -67,9 +67,8 @@ def autoregressive_cost(
     """Returns the cost of `tokens` new tokens, with the prefill's if this sample pays for it."""
     fed = tokens - 1
     own = flops(config, positions=fed, attended=fed * prompt + _triangle(fed), predicted=fed)
-    shared = pays_for_prompt * flops(
-        config, positions=prompt, attended=_triangle(prompt), predicted=1
-    )
+    prefill = flops(config, positions=prompt, attended=_triangle(prompt), predicted=1)
+    shared = pays_for_prompt * prefill
     return Cost(
         steps=tokens,
         passes=fed + pays_for_prompt,

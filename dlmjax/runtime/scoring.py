@@ -101,12 +101,9 @@ def step_rewards(engine: Engine, traces: Sequence[MarkedTrace]) -> list[Scored]:
     waiting = deque(_batches(engine, [len(trace.ids) for trace in traces]))
 
     def call(shape: tuple[int, int], batch: Sequence[int] = ()) -> Call:
-        per_device = [
-            [traces[index].ids for index in batch[device::count]] for device in range(count)
-        ]
-        return _LOGITS(
-            engine.weights, *planning.padded_batch(per_device, *shape), config=engine.config
-        )
+        per_device = [[traces[at].ids for at in batch[device::count]] for device in range(count)]
+        ids, lengths = planning.padded_batch(per_device, *shape)
+        return _LOGITS(engine.weights, ids, lengths, config=engine.config)
 
     def narrower(length: int) -> Iterator[Call]:
         lengths = range(length, 0, -planning.LEAST_STEP) if waiting else ()
