@@ -7,7 +7,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dlmjax import methods as methods
+    from dlmjax.api import evaluate as evaluate
+    from dlmjax.api import stitch as stitch
     from dlmjax.checkpoints.convert import convert as convert
+    from dlmjax.cost import Cost as Cost
     from dlmjax.decoding import confidences as confidences
     from dlmjax.decoding import fill_rules as fill_rules
     from dlmjax.decoding import presets as presets
@@ -16,39 +20,49 @@ if TYPE_CHECKING:
     from dlmjax.decoding.samplers import Diffusion as Diffusion
     from dlmjax.decoding.samplers import Stop as Stop
     from dlmjax.errors import DlmjaxError as DlmjaxError
-    from dlmjax.protocols.stitching.pipeline import stitch as stitch
-    from dlmjax.runtime.ledger import Cost as Cost
+    from dlmjax.reports.result import open_run as open_run
     from dlmjax.runtime.model import Model as Model
     from dlmjax.runtime.model import Request as Request
     from dlmjax.runtime.model import load as load
     from dlmjax.runtime.scoring import MarkedTrace as MarkedTrace
     from dlmjax.runtime.slots import Generation as Generation
+    from dlmjax.tasks.problem import Problem as Problem
+    from dlmjax.tasks.task import Task as Task
 
 __version__ = "0.1.0"
 
 _HOMES = {
     "Autoregressive": "decoding.samplers",
-    "Cost": "runtime.ledger",
+    "Cost": "cost",
     "Diffusion": "decoding.samplers",
     "DlmjaxError": "errors",
     "Draw": "decoding.draws",
     "Generation": "runtime.slots",
     "MarkedTrace": "runtime.scoring",
     "Model": "runtime.model",
+    "Problem": "tasks.problem",
     "Request": "runtime.model",
     "Stop": "decoding.samplers",
+    "Task": "tasks.task",
     "convert": "checkpoints.convert",
+    "evaluate": "api",
     "load": "runtime.model",
-    "stitch": "protocols.stitching.pipeline",
+    "open_run": "reports.result",
+    "stitch": "api",
 }
-_MODULES = ("confidences", "fill_rules", "presets")
+_MODULES = {
+    "confidences": "decoding.confidences",
+    "fill_rules": "decoding.fill_rules",
+    "methods": "methods",
+    "presets": "decoding.presets",
+}
 
 __all__ = [*_HOMES, *_MODULES]
 
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
-        return importlib.import_module(f"dlmjax.decoding.{name}")
+        return importlib.import_module(f"dlmjax.{_MODULES[name]}")
     if name in _HOMES:
         return getattr(importlib.import_module(f"dlmjax.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'dlmjax' has no attribute {name!r}")

@@ -1,41 +1,50 @@
 """The experiments' settings. Each is also a command-line flag, described here and only here."""
 
+import os
 import re
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
+from functools import partial
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from dlmjax.errors import require, require_choice, require_count
 
 DTYPES = ("bfloat16", "float32", "fp8")
 MAX_SAMPLES = 100_000
+MAX_ROLLOUTS = 256
 MAX_SHARDS = 1000
 TIME_LIMIT = 10.0
 
-MODEL_SETS = {
-    "paper": {"qwen": "Qwen/Qwen2.5-7B", "dream": "Dream-org/Dream-v0-Base-7B"},
-    "small": {"qwen": "small-qwen", "dream": "small-dream"},
-}
-PAPER_K = {"countdown": 35, "mini_sudoku": 39}
-
 DTYPE_HELP = "bfloat16, float32 or fp8. Default: bfloat16 on an accelerator, float32 on a CPU."
 MODEL_HELP = "a hub id, a hub-layout or converted folder, or a bundled name"
-QUESTION_TASK_HELP = (
-    "gsm8k, math500, minerva_math, countdown_3to4, countdown4, custom, humaneval, humanevalplus, "
-    "mbpp, mbpp_all or mbppplus."
+TASK_HELP = (
+    "gsm8k, math500, minerva_math, countdown_3to4, countdown4, countdown, mini_sudoku, custom, "
+    "humaneval, humanevalplus, mbpp, mbpp_all or mbppplus."
 )
 BASE_DATA_HELP = "With humanevalplus and --data: HumanEval's file, for the base-test score."
 MODELS_HELP = "paper or small. Default: paper if JAX sees an accelerator, else small."
 BATCH_HELP = "The most samples in flight on a device. Default: from the device."
+KEEP_HELP = "Resume or reuse records that other code made. The report then says so."
+
+TOPICS = ("Flags", "Models", "Problems", "Methods", "Sampling", "Output", "Grading", "Cluster")
 
 
-def setting(default: Any, text: str, source: str | None = None, **marks: bool) -> Any:
-    """`source` says who chose the default: the `paper`, its authors' `code`, or `ours`."""
+def setting(default: Any, text: str, source: str | None = None, **marks: object) -> Any:
+    """Returns a field that is also a flag.
+
+    `source` says who chose the default: the `paper`, its authors' `code`, or `ours`. The marks are
+    its `topic` in --help; `is_free`, if it has no say in the default folder's name; and
+    `is_launch`, if it belongs to one invocation and is not saved.
+    """
     return field(default=default, metadata={"help": text, "source": source} | marks)
 
 
-def free_setting(default: Any, text: str, source: str | None = None) -> Any:
-    """One that changes no record, or names a file or model that is identified by what it holds."""
-    return setting(default, text, source, is_free=True)
+_model = partial(setting, topic="Models", is_free=True)
+_problems = partial(setting, topic="Problems")
+_method = partial(setting, topic="Methods")
+_sampling = partial(setting, topic="Sampling")
+_output = partial(setting, topic="Output", is_launch=True)
+_cluster = partial(setting, topic="Cluster", is_launch=True)
 
 
 def flag_value(value: object) -> object:
@@ -43,11 +52,16 @@ def flag_value(value: object) -> object:
 
 
 class Shard(NamedTuple):
+    """Every `total`-th problem, from the one numbered `number`."""
+
     number: int = 0
     total: int = 1
 
     def owns(self, problem: int) -> bool:
         return problem % self.total == self.number
+
+    def problems(self, count: int) -> range:
+        return range(self.number, count, self.total)
 
     def __str__(self) -> str:
         return f"{self.number}-of-{self.total}"
@@ -57,65 +71,13 @@ WHOLE_RUN = Shard()
 
 
 @dataclass(frozen=True, kw_only=True)
-class Launch:
-    """Where and how an experiment runs. None of it changes a result."""
-
-    out: str | None = setting(
-        None, "The run folder. Default: under runs/, named from the settings."
-    )
-    dry_run: bool = setting(False, "Check the settings, print the plan, and stop.")
-    shard: str | None = setting(None, "I/N runs the I-th of N shares of the problems.")
-    slurm: bool = setting(False, "Submit the run to Slurm, as an array of --shards jobs.")
-    shards: int = setting(1, "With --slurm: the number of jobs.")
-    partition: str | None = setting(None, "With --slurm: the partition.")
-    gpus: int = setting(1, "With --slurm: the GPUs for each job.")
-    cpus: int = setting(8, "With --slurm: the cores for each job.")
-    minutes: int = setting(240, "With --slurm: a job's time limit, at which it is requeued.")
-    sbatch: list[str] | None = setting(None, "With --slurm: any other option, such as mem=64G.")
-
-    @property
-    def share(self) -> Shard:
-        """Shards may be counted from 0 or from 1, so 0/N and N/N are the same."""
-        match = re.fullmatch(r"([0-9]{1,4})/([0-9]{1,4})", self.shard or "0/1")
-        number, total = map(int, match.groups()) if match else (0, 0)
-        is_valid = number <= total and 1 <= total <= MAX_SHARDS
-        require(is_valid, f"--shard must be I/N, with I <= N <= {MAX_SHARDS}, not {self.shard!r}")
-        return Shard(number % total, total)
-
-    def of_experiment(self) -> dict[str, Any]:
-        launching = {each.name for each in fields(Launch)}
-        return {name: value for name, value in asdict(self).items() if name not in launching}
-
-    def identifying(self) -> dict[str, Any]:
-        """The settings that must stay the same for a run to resume."""
-        free = {each.name for each in fields(self) if each.metadata.get("is_free")}
-        return {name: value for name, value in self.of_experiment().items() if name not in free}
-
-    def flags(self) -> dict[str, object]:
-        """The flags that repeat the experiment."""
-        return {
-            name: flag_value(value)
-            for name, value in self.of_experiment().items()
-            if value is not None
-        }
-
-    def check_launch(self) -> None:
-        require(self.share.total == 1 or not self.slurm, "--slurm takes --shards=N, not --shard")
-        for name in ("shards", "partition", "gpus", "cpus", "minutes", "sbatch"):
-            is_default = getattr(self, name) == getattr(Launch, name)
-            require(self.slurm or is_default, f"--{name} is only for --slurm")
-        require_count("shards", self.shards, MAX_SHARDS)
-        require(self.gpus >= 0, f"gpus must be 0 or more, not {self.gpus}")
-        for name in ("cpus", "minutes"):
-            require_count(name, getattr(self, name))
-
-
-@dataclass(frozen=True, kw_only=True)
 class Grading:
-    time_limit: float = free_setting(
-        TIME_LIMIT, "Processor seconds for grading one answer.", "ours"
+    time_limit: float = setting(
+        TIME_LIMIT, "Processor seconds to grade one answer.", "ours", topic="Grading", is_free=True
     )
-    unsafe_no_sandbox: bool = free_setting(False, "Run generated code with your own rights.")
+    unsafe_no_sandbox: bool = setting(
+        False, "Run generated code with your own rights.", topic="Grading", is_launch=True
+    )
 
     def check_grading(self) -> None:
         is_valid = 0 < self.time_limit <= 3600
@@ -123,170 +85,220 @@ class Grading:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ComputeMatch(Launch):
-    task: str = setting("countdown", "countdown or mini_sudoku.")
-    models: str | None = free_setting(None, MODELS_HELP)
-    ar_model: str = free_setting("qwen", f"The autoregressive model: qwen, or {MODEL_HELP}.")
-    diffusion_model: str = free_setting("dream", f"The diffusion model: dream, or {MODEL_HELP}.")
-    data: str | None = free_setting(
-        None, "A JSON-lines, CSV or Parquet file of problems, in place of reasoning-gym's."
-    )
-    limit: int | None = setting(
-        None, "Use the first N test problems. Default: all, or 100 for the small models."
-    )
-    calibration_problems: int | None = setting(
-        None, "Problems to time. Default: the paper's 50, or 20 for small, and at most --limit."
-    )
-    length: int = setting(64, "New tokens a sample.", "paper")
-    steps: int = setting(64, "Diffusion steps.", "paper")
-    diffusion_top_k: int = setting(50, "The top-k that shapes the diffusion entropy.", "code")
-    temperature: float = setting(1.2, "Temperature of the sample pools.", "paper")
-    top_p: float = setting(0.95, "Top-p of the sample pools.", "paper")
-    seeds: tuple[int, ...] = setting((42, 123, 456), "Sampling seeds, one pool each.", "paper")
-    max_k: int | None = free_setting(
-        None, "Samples a seed; raising it extends a run. Default: 128, or 32 for small.", "ours"
-    )
-    diffusion_samples: int = free_setting(
-        0, "Also draw this many diffusion samples a seed.", "ours"
-    )
-    dtype: str | None = setting(None, DTYPE_HELP)
-    batch_size: int | None = free_setting(None, BATCH_HELP)
+class Running(Grading):
+    """What every experiment takes."""
+
+    task: str | None = _problems(None, TASK_HELP)
+    data: str | None = _problems(None, "A file of the task's problems.", is_free=True)
+    base_data: str | None = _problems(None, BASE_DATA_HELP, is_free=True)
+    limit: int | None = _problems(None, "Use the first N problems.")
+    seeds: tuple[int, ...] = _sampling((0,), "Sampling seeds. Rows are means over them.", "ours")
+    dtype: str | None = setting(None, DTYPE_HELP, topic="Models")
+    batch_size: int | None = _model(None, BATCH_HELP)
+
+    out: str | None = _output(None, "The run folder. Default: in runs/, named from the settings.")
+    from_run: str | None = _output(None, "A run folder whose unchanged stages are reused.")
+    keep_records: bool = _output(False, KEEP_HELP)
+    dry_run: bool = _output(False, "Check the settings, print the plan, and stop.")
+
+    shard: str | None = _cluster(None, "I/N runs the I-th of N shares of the problems.")
+    slurm: bool = _cluster(False, "Submit the run to Slurm, as an array of --shards jobs.")
+    shards: int = _cluster(1, "The number of jobs.")
+    partition: str | None = _cluster(None, "The jobs' partition.")
+    gpus: int = _cluster(1, "The GPUs for each job.")
+    cpus: int = _cluster(8, "The cores for each job.")
+    minutes: int = _cluster(240, "A job's time limit, at which it is requeued.")
+    sbatch: list[str] | None = _cluster(None, "Any other option of sbatch, such as qos=long.")
 
     def __post_init__(self) -> None:
-        _check_shared(self, ("limit", "calibration_problems", "batch_size", "diffusion_top_k"))
-        require_choice("task", self.task, PAPER_K)
-        require(self.temperature > 0, "temperature must be above 0, or all samples are the same")
-        most = MAX_SAMPLES // len(self.seeds)
-        if self.max_k is not None:
-            require_count("max_k", self.max_k, most)
-        if self.diffusion_samples:
-            require_count("diffusion_samples", self.diffusion_samples, most)
+        for each in fields(self):
+            value = getattr(self, each.name)
+            if isinstance(value, os.PathLike):
+                object.__setattr__(self, each.name, os.fspath(value))
+            elif isinstance(each.default, tuple):
+                is_one = isinstance(value, str | int | float)
+                object.__setattr__(self, each.name, (value,) if is_one else tuple(value))
+        is_valid = all(isinstance(seed, Integral) for seed in self.seeds)
+        is_valid = is_valid and 0 < len(set(self.seeds)) == len(self.seeds)
+        require(is_valid, "seeds must be one or more different numbers")
+        self.check_grading()
+        self._require_counts("limit", "batch_size", "cpus", "minutes")
+        require(self.share.total == 1 or not self.slurm, "--slurm takes --shards=N, not --shard")
+        for name in SLURM_ONLY:
+            is_default = getattr(self, name) == getattr(Running, name)
+            require(self.slurm or is_default, f"--{name} is only for --slurm")
+        require_count("shards", self.shards, MAX_SHARDS)
+        require(self.gpus >= 0, f"gpus must be 0 or more, not {self.gpus}")
+
+    @property
+    def share(self) -> Shard:
+        """The shard to run. They may be counted from 0 or from 1, so 0/N and N/N are the same."""
+        match = re.fullmatch(r"([0-9]{1,4})/([0-9]{1,4})", self.shard or "0/1")
+        number, total = map(int, match.groups()) if match else (0, 0)
+        is_valid = number <= total and 1 <= total <= MAX_SHARDS
+        require(is_valid, f"--shard must be I/N, with I <= N <= {MAX_SHARDS}, not {self.shard!r}")
+        return Shard(number % total, total)
+
+    def of_experiment(self, without: str = "is_launch") -> dict[str, Any]:
+        """Returns the settings that are saved, less those with the mark `without`."""
+        kept = (f for f in fields(self) if f.metadata.keys().isdisjoint({"is_launch", without}))
+        return {each.name: getattr(self, each.name) for each in kept}
+
+    def flags(self) -> list[str]:
+        """Returns the flags that repeat the experiment."""
+        return [
+            f"--{name}={flag_value(each)}"
+            for name, value in self.of_experiment().items()
+            for each in (value if isinstance(value, list) else [value])
+            if each not in (None, ())
+        ]
+
+    def _require_counts(self, *names: str) -> None:
+        for name in names:
+            if getattr(self, name) is not None:
+                require_count(name, getattr(self, name))
 
 
-STITCH_MODELS = {
-    "paper": {
-        "llada": "GSAI-ML/LLaDA-8B-Instruct",
-        "llada1.5": "GSAI-ML/LLaDA-1.5",
-        "dream": "Dream-org/Dream-v0-Instruct-7B",
-        "llada2": "inclusionAI/LLaDA2.0-mini",
-        "prm": "Qwen/Qwen2.5-Math-PRM-7B",
-        "acecode": "TIGER-Lab/AceCodeRM-7B",
-        "qwen": "Qwen/Qwen2.5-Math-7B-Instruct",
-        "coder": "Qwen/Qwen2.5-Coder-7B-Instruct",
-        "qwen3-4b": "Qwen/Qwen3-4B-Base",
-        "qwen3-8b": "Qwen/Qwen3-8B-Base",
-        "phi-4": "microsoft/phi-4",
-        "draft": "Qwen/Qwen2.5-Math-1.5B-Instruct",
-    },
-    "small": {
-        "llada": "small-llada",
-        "dream": "small-dream",
-        "prm": "small-prm",
-        "qwen": "small-qwen",
-        "draft": "small-draft",
-    },
-}
-STITCH_METHODS = (
-    "single",
-    "vote",
-    "prm_best",
-    "prm_vote",
-    "oracle",
-    "no_evidence",
-    "all_cot",
-    "best_cot",
-    "above",
-    "stitch",
-    "solver_alone",
-    "solver_vote",
-    "rsd",
+SLURM_ONLY = ("shards", "partition", "gpus", "cpus", "minutes", "sbatch")
+_SHOTS_HELP = "Solved examples before each problem. Default: 8 for the puzzles, else 0."
+_CHAT_HELP = "Use the chat template. Default: for models trained on one, but not for the puzzles."
+SAMPLER_FLAGS = (
+    *("length", "temperature", "top_p", "top_k"),
+    *("threshold", "steps", "block_length", "cache"),
 )
-SEEDLESS = {"no_evidence", "solver_alone", "rsd"}
-"""The methods that draw nothing, and so have one answer for all seeds."""
-TIMED_METHODS = ("stitch", "single", "solver_alone")
-EXPLORING = (
-    "samples",
-    "length",
-    "block_length",
-    "temperature",
-    "threshold",
-    "cache",
-    "whole_canvas",
-)
-"""The settings that only the backbone reads."""
-STITCH_ROLES = ("backbone", "prm", "solver", "draft")
-MAX_ROLLOUTS = 256
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stitch(Launch, Grading):
-    task: str | None = setting(
-        None, f"{QUESTION_TASK_HELP} Default: gsm8k, or countdown4 for small."
+class Evaluate(Running):
+    model: tuple[str, ...] = _model((), f"One or more models, each {MODEL_HELP}.")
+    script: str | None = _method(None, "A Python file whose METHODS are run, in place of --model.")
+    samples: int = _method(1, "Samples a problem. More than one add a vote and an oracle.")
+    baseline: str | None = _method(None, "The row that the others are compared with.")
+    shots: int | None = _problems(None, _SHOTS_HELP)
+    chat: bool | None = _problems(None, _CHAT_HELP)
+    stop: list[str] | None = _problems(None, "A string that ends an answer; \\n is a line break.")
+    length: tuple[int, ...] = _sampling((), "The most new tokens. Default: by model and task.")
+    temperature: tuple[float, ...] = _sampling((), "Default: 0, or with --samples the family's.")
+    top_p: tuple[float, ...] = _sampling((), "Default: 0.95, or 0.9 for LLaDA.")
+    top_k: tuple[int, ...] = _sampling((), "Draw from this many likeliest tokens.")
+    threshold: tuple[float, ...] = _sampling((), "Diffusion: fill what is this confident.")
+    steps: tuple[int, ...] = _sampling((), "Diffusion: steps in all (LLaDA 2.0: for a block).")
+    block_length: tuple[int, ...] = _sampling((), "Diffusion: tokens a block. Default: 32.")
+    cache: tuple[str, ...] = _sampling((), "Diffusion: none, prefix, dual or LLaDA 2.0's blocks.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("samples", self.samples, MAX_SAMPLES)
+
+    def flags(self) -> list[str]:
+        """Returns none for a call from Python, whose methods no flag can name."""
+        return super().flags() if self.model or self.script else []
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Paper(Running):
+    models: str | None = _model(None, MODELS_HELP)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice("models", self.models or "paper", ("paper", "small"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComputeMatch(_Paper):
+    task: str = _problems("countdown", TASK_HELP)
+    limit: int | None = _problems(None, "Use the first N problems. Default: all, or 100 for small.")
+    shots: int | None = _problems(None, _SHOTS_HELP, "paper")
+    chat: bool | None = _problems(None, _CHAT_HELP, "paper")
+    calibration_problems: int | None = _problems(
+        None, "Problems to time. Default: the paper's 50, or 20 for small, and at most --limit."
     )
-    models: str | None = free_setting(None, MODELS_HELP)
-    backbone: str = free_setting(
+    ar_model: str = _model("qwen", f"The autoregressive model: qwen, or {MODEL_HELP}.")
+    diffusion_model: str = _model("dream", f"The diffusion model: dream, or {MODEL_HELP}.")
+    length: int | None = _sampling(
+        None, "New tokens a sample. Default: 64, or 256 for worked solutions.", "paper"
+    )
+    steps: int | None = _sampling(None, "Diffusion steps. Default: 64, or as many.", "paper")
+    diffusion_top_k: int = _sampling(50, "The top-k that shapes the diffusion entropy.", "code")
+    temperature: float = _sampling(1.2, "Temperature of the sample pools.", "paper")
+    top_p: float = _sampling(0.95, "Top-p of the sample pools.", "paper")
+    seeds: tuple[int, ...] = _sampling((42, 123, 456), "Sampling seeds, one pool each.", "paper")
+    max_k: int | None = _method(
+        None, "Samples a seed; more extend a run. Default: 128, or 32 for small.", is_free=True
+    )
+    diffusion_samples: int = _method(0, "Diffusion samples a seed, too.", "ours", is_free=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_counts("calibration_problems", "diffusion_top_k", "length", "steps", "max_k")
+        require(self.temperature > 0, "temperature must be above 0, or all samples are the same")
+        for name in ("max_k", "diffusion_samples"):
+            require_count(name, getattr(self, name) or 1, MAX_SAMPLES // len(self.seeds))
+
+
+STITCH_METHODS = (
+    *("single", "vote", "prm_best", "prm_vote", "oracle", "no_evidence", "all_cot", "best_cot"),
+    *("above", "stitch", "solver_alone", "solver_vote", "rsd"),
+)
+TIMED_METHODS = ("stitch", "single", "solver_alone")
+STITCH_ROLES = ("backbone", "prm", "solver", "draft")
+EXPLORING = ("samples", "block_length", "temperature", "threshold", "cache", "whole_canvas")
+"""The settings that only the backbone reads."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stitch(_Paper):
+    task: str | None = _problems(None, f"{TASK_HELP} Default: gsm8k, or countdown4 for small.")
+    limit: int | None = _problems(None, "Use the first N problems. Default: all, or 200 for small.")
+    prompts: str | None = _problems(None, "A JSON file of other wording.", is_free=True)
+    backbone: str = _model(
         "llada", f"The explorer: llada, llada1.5, llada2, dream, any --solver, or {MODEL_HELP}."
     )
-    prm: str | None = free_setting(None, f"prm, acecode (the default for MBPP), or {MODEL_HELP}.")
-    solver: str | None = free_setting(
+    prm: str | None = _model(None, f"prm, acecode (the default for MBPP), or {MODEL_HELP}.")
+    solver: str | None = _model(
         None, f"qwen, coder (the default for code), qwen3-4b, qwen3-8b, phi-4, or {MODEL_HELP}."
     )
-    draft: str = free_setting("draft", f"The small model of rsd: draft, or {MODEL_HELP}.")
-    data: str | None = free_setting(
-        None, "A JSON-lines, CSV or Parquet file of the task's problems."
+    draft: str = _model("draft", f"The small model of rsd: draft, or {MODEL_HELP}.")
+    rollouts: str | None = _model(None, "A file of traces made elsewhere, for the backbone's.")
+    methods: tuple[str, ...] = _method(
+        (), f"Any of {', '.join(STITCH_METHODS)}. Default: all but the last two.", is_free=True
     )
-    base_data: str | None = free_setting(None, BASE_DATA_HELP)
-    limit: int | None = setting(None, "Use the first N problems. Default: all, or 200 for small.")
-    samples: int = setting(4, "N, the rollouts for each problem and seed.", "paper")
-    length: int | None = setting(None, "Tokens a rollout. Default: 512, or 64 for small.", "paper")
-    block_length: int = setting(32, "Tokens a block.", "paper")
-    temperature: float | None = setting(
+    samples: int = _method(4, "N, the rollouts for each problem and seed.", "paper")
+    delta: float = _method(0.9, "The least score of a step that is kept.", "paper")
+    separate_single: bool = _method(
+        False, "Make single a rollout of its own, at threshold 0.9.", "ours", is_free=True
+    )
+    rsd_threshold: float = _method(0.7, "The least score of a draft step that rsd keeps.", "code")
+    latency: bool = _method(False, "Also time one problem at a time, end to end.", is_free=True)
+    timed: tuple[str, ...] = _method(
+        ("stitch",), f"With --latency: any of {', '.join(TIMED_METHODS)}.", is_free=True
+    )
+    length: int | None = _sampling(
+        None,
+        "Tokens a rollout; in a run without any, --solver_length. Default: 512, or 64 for small.",
+        "paper",
+    )
+    solver_length: int | None = _sampling(
+        None, "The most tokens in solver_alone, solver_vote and rsd. Default: 4,096.", "ours"
+    )
+    block_length: int = _sampling(32, "Tokens a block.", "paper")
+    temperature: float | None = _sampling(
         None, "Default for LLaDA: 1.7 on gsm8k and small, 0.8 on MATH. Otherwise 0.7.", "code"
     )
-    threshold: float | None = setting(
+    threshold: float | None = _sampling(
         None,
         "Default for LLaDA: 0.7 on gsm8k and MATH, 0.5 for small, else 0.9. LLaDA 2.0: 0.95.",
         "code",
     )
-    cache: str | None = setting(
+    cache: str | None = _sampling(
         None, "none, prefix, dual, or LLaDA 2.0's blocks. Default: prefix with a threshold.", "code"
     )
-    whole_canvas: bool = setting(
-        False, "Go on after a rollout's text ends, as the paper does.", "ours"
-    )
-    delta: float = setting(0.9, "The least score of a step that is kept.", "paper")
-    separate_single: bool = free_setting(
-        False, "Make single a rollout of its own at threshold 0.9, like the paper's.", "ours"
-    )
-    rsd_threshold: float = free_setting(
-        0.7, "The least score of a draft step that rsd keeps.", "ours"
-    )
-    seeds: tuple[int, ...] = setting((0,), "Sampling seeds, one set of rollouts each.", "ours")
-    methods: tuple[str, ...] = free_setting(
-        (), f"Any of {', '.join(STITCH_METHODS)}. Default: all but the last two."
-    )
-    prompts: str | None = free_setting(
-        None, "A JSON file whose templates replace the default wording."
-    )
-    rollouts: str | None = free_setting(
-        None, "A file of traces made elsewhere, in place of the backbone."
-    )
-    from_run: str | None = free_setting(None, "A run folder whose unchanged stages are reused.")
-    latency: bool = free_setting(
-        False, "Keep all models in memory, and time one problem at a time."
-    )
-    timed: tuple[str, ...] = free_setting(
-        ("stitch",), f"With --latency: any of {', '.join(TIMED_METHODS)}."
-    )
-    dtype: str | None = setting(None, DTYPE_HELP)
-    batch_size: int | None = free_setting(None, BATCH_HELP)
+    whole_canvas: bool = _sampling(False, "Go on after a text ends, as the paper does.", "ours")
 
     def __post_init__(self) -> None:
-        _check_shared(self, ("limit", "length", "batch_size"))
-        for name in ("methods", "timed"):
-            object.__setattr__(self, name, tuple(getattr(self, name)))
+        super().__post_init__()
+        self._require_counts("length", "solver_length")
         require_count("samples", self.samples, MAX_ROLLOUTS)
-        self.check_grading()
         for name in ("delta", "rsd_threshold"):
             value = getattr(self, name)
             require(0 <= value <= 1, f"{name} must be from 0 to 1, not {value}")
@@ -296,14 +308,10 @@ class Stitch(Launch, Grading):
         require(self.latency or self.timed == Stitch.timed, "--timed is only for --latency")
         for method in self.timed:
             require_choice("a timed method", method, TIMED_METHODS)
-
-
-def _check_shared(settings: ComputeMatch | Stitch, counts: tuple[str, ...]) -> None:
-    settings.check_launch()
-    object.__setattr__(settings, "seeds", seeds := tuple(settings.seeds))
-    require(seeds and len(set(seeds)) == len(seeds), "seeds must be one or more different numbers")
-    if settings.models is not None:
-        require_choice("models", settings.models, MODEL_SETS)
-    for name in counts:
-        if getattr(settings, name) is not None:
-            require_count(name, getattr(settings, name))
+        require(
+            not (self.latency and self.rollouts),
+            "--latency times the backbone, so it cannot take --rollouts",
+        )
+        for name in (*EXPLORING, "length") if self.rollouts else ():
+            is_default = getattr(self, name) == getattr(Stitch, name)
+            require(is_default, f"--{name} sets how rollouts are made, so not with --rollouts")

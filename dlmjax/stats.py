@@ -4,8 +4,9 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ _RESAMPLES_AT_ONCE = 500
 
 
 def bootstrap_interval(scores: np.ndarray) -> np.ndarray:
-    """The percentile 95% interval of the mean over problems: [problems, ...] to [..., 2].
+    """Returns the percentile 95% interval of the mean over problems: [problems, ...] to [..., 2].
 
     Given differences between two methods' scores, this is the paired bootstrap.
     """
@@ -31,7 +32,7 @@ def bootstrap_interval(scores: np.ndarray) -> np.ndarray:
 
 
 def interval(scores: np.ndarray, least: float = 0) -> np.ndarray:
-    """The bootstrap interval, widened where scores vary so little that it would claim certainty.
+    """Returns the bootstrap interval, widened where it would claim too much certainty.
 
     A kind of problem that makes up `unseen` of the task can be missing from the sample, and could
     score anything from `least` to 1. With all solved or none, this is the exact binomial interval.
@@ -43,15 +44,15 @@ def interval(scores: np.ndarray, least: float = 0) -> np.ndarray:
 
 
 def pass_at_k(correct: np.ndarray) -> np.ndarray:
-    """The unbiased estimate for each k from 1 to the pool's size, along the last axis."""
+    """Returns the unbiased estimate for each k from 1 to the pool's size, along the last axis."""
     pool = correct.shape[-1]
     drawn = np.arange(pool)
     wrong = pool - correct.sum(axis=-1, keepdims=True)
     return 1 - np.cumprod(np.maximum(wrong - drawn, 0) / (pool - drawn), axis=-1)
 
 
-def accuracy_figures(solved: np.ndarray, baseline: np.ndarray | None) -> dict[str, object]:
-    """A row's figures, from scores over [seeds, problems] and those that it is compared with."""
+def accuracy_figures(solved: np.ndarray, baseline: np.ndarray | None) -> dict[str, Any]:
+    """Returns a row's figures, from scores over [seeds, problems] and the baseline's."""
     by_problem = solved.mean(axis=0)
     figures = {
         "n": len(by_problem),
@@ -64,7 +65,7 @@ def accuracy_figures(solved: np.ndarray, baseline: np.ndarray | None) -> dict[st
     return figures
 
 
-def paired_difference(differences: np.ndarray) -> dict[str, object]:
+def paired_difference(differences: np.ndarray) -> dict[str, Any]:
     bounds = interval(differences, least=-1).tolist()
     return {"difference": float(differences.mean()), "difference_ci": bounds}
 
@@ -72,7 +73,7 @@ def paired_difference(differences: np.ndarray) -> dict[str, object]:
 def majority(
     answers: Iterable[str | None], seed: str, weights: Iterable[float] | None = None
 ) -> str | None:
-    """The answer with the most votes, or weight. None does not vote, and the seed breaks ties."""
+    """Returns the answer with the most votes, or weight. None is no vote; the seed breaks ties."""
     votes: dict[str, float] = defaultdict(float)
     for answer, weight in zip(answers, weights or repeat(1), strict=False):
         if answer is not None:
@@ -84,7 +85,7 @@ def majority(
 
 
 def auc(scores: Sequence[float], labels: Sequence[bool]) -> float:
-    """The chance that a positive outscores a negative; a tie counts half."""
+    """Returns the chance that a positive outscores a negative; a tie counts half."""
     values, is_positive = np.array(scores), np.array(labels, bool)
     if is_positive.all() or not is_positive.any():
         return math.nan
@@ -93,19 +94,22 @@ def auc(scores: Sequence[float], labels: Sequence[bool]) -> float:
     return float(beaten.mean() / 2 / len(negatives))
 
 
-class Crossover(NamedTuple):
-    k: int | None
+@dataclass(frozen=True)
+class Crossover:
+    """Where best-of-k reaches another method."""
+
+    k: int | None = field(metadata={"always": True})
     """None if the curve never gets there."""
     extrapolated: bool
 
 
 def doubling_grid(last: int) -> list[int]:
-    """1, 2, 4, ... and the last k."""
+    """Returns 1, 2, 4, ... and the last k."""
     return sorted({*(2**power for power in range(last.bit_length())), last})
 
 
 def crossover(curve: Sequence[float], target: float) -> Crossover:
-    """The least k whose accuracy, `curve[k - 1]`, reaches the target.
+    """Returns the least k whose accuracy, `curve[k - 1]`, reaches the target.
 
     Beyond the curve it is where a line in log k, fitted on the doubling grid, would.
     """

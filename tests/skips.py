@@ -18,7 +18,7 @@ SHARED = Path(__file__).parent.parent.parent / "shared"
 
 
 def _require_sandbox():
-    from dlmjax.tasks.code.sandbox import Sandbox
+    from dlmjax.grading.code.sandbox import Sandbox
 
     Sandbox().require_working()
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from dlmjax.tasks.countdown import Countdown
-from dlmjax.tasks.final_answers import has_marked_answer
-from dlmjax.tasks.grading import equal_answers, grade_solutions
+from dlmjax.grading.countdown import Countdown
+from dlmjax.grading.final_answers import has_marked_answer
+from dlmjax.grading.solutions import equal_answers, grade_solutions
 from tests.support import ROOT
 
 SEVEN = Countdown("", "", (90, 61, 22), 7)

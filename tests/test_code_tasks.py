@@ -18,9 +18,9 @@ from dlmjax.protocols.stitching.splitting import code_lines, plan_lines
 from dlmjax.runs.stage import Stage
 from dlmjax.runtime.scoring import mark_lines
 from dlmjax.settings import Grading, Stitch
-from dlmjax.tasks.code import problems
-from dlmjax.tasks.code.grading import grade_programs
-from dlmjax.tasks.code.programs import has_closed_block, program_in
+from dlmjax.grading.code import problems
+from dlmjax.grading.code.grading import grade_programs
+from dlmjax.grading.code.programs import has_closed_block, program_in
 from dlmjax.tasks.questions import QUESTION_TASKS, DataFiles
 from dlmjax.tasks.rows import list_cell
 from dlmjax.training import alphabet
@@ -182,7 +182,7 @@ import os, sys, psutil, tqdm
 sys.modules["resource"] = None
 del os.geteuid, os.killpg, os.fstatvfs
 from dlmjax.settings import Grading
-from dlmjax.tasks.code import grading, harness
+from dlmjax.grading.code import grading, harness
 sys.platform = {platform!r}
 grading.require_sandbox(Grading(unsafe_no_sandbox=True))
 """

@@ -12,7 +12,7 @@ import pytest
 
 from dlmjax import DlmjaxError
 from dlmjax.tasks import data_files
-from dlmjax.tasks.countdown import Countdown
+from dlmjax.grading.countdown import Countdown
 from dlmjax.tasks.gym import TASKS
 from dlmjax.tasks.questions import QUESTION_TASKS, DataFiles, Question, QuestionTask
 

@@ -7,8 +7,8 @@ import pytest
 
 from dlmjax import DlmjaxError
 from dlmjax.cli.main import main
-from dlmjax.tasks.countdown import Countdown
-from dlmjax.tasks.grading import grade_solutions
+from dlmjax.grading.countdown import Countdown
+from dlmjax.grading.solutions import grade_solutions
 from dlmjax.tasks.questions import QUESTION_TASKS, DataFiles
 from tests.support import reference, reference_rows
 

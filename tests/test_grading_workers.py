@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 from dlmjax import DlmjaxError
-from dlmjax.tasks.answers import workers
-from dlmjax.tasks.grading import grade_solutions
+from dlmjax.grading.answers import workers
+from dlmjax.grading.solutions import grade_solutions
 from tests.support import ROOT
 
 TOWER = (r"\boxed{9^{9^{9^{9}}}}", "1")
@@ -20,7 +20,7 @@ ROOTS = (r"\boxed{\sqrt{8}}", r"2\sqrt2")
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT)}
 SCRIPT = """
 print("started")
-from dlmjax.tasks.grading import grade_solutions
+from dlmjax.grading.solutions import grade_solutions
 print(*(grade.verdict for grade in grade_solutions({!r}, time_limit={})))
 """
 # What Windows lacks. It covers macOS too, which has these but rejects a limit on memory.

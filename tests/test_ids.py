@@ -271,7 +271,7 @@ def test_a_code_runs_stage_finds_its_tests(tmp_path):
 def test_compute_matchings_answers_are_graded_as_its_runs_do(
     task, answer, metadata, tmp_path, grade
 ):
-    problem = gym.TASKS[task].kind.from_metadata("?", answer, metadata)
+    problem = gym.GENERATORS[task].kind.from_metadata("?", answer, metadata)
     write(tmp_path / "problems.jsonl", [{"problem": 0} | vars(problem)])
     path = write(tmp_path / "ar_pool.jsonl", [record(0, answer), record(0, f"4\n\n{answer}", 1)])
     assert [line["verdict"] for line in grade(task, path)[0]] == ["correct", "wrong"]

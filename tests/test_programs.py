@@ -7,9 +7,9 @@ import pytest
 
 from dlmjax.cli.main import main
 from dlmjax.settings import Grading
-from dlmjax.tasks.code import parsing, problems
-from dlmjax.tasks.code.grading import grade_programs
-from dlmjax.tasks.code.programs import program_in, runnable_program
+from dlmjax.grading.code import parsing, problems
+from dlmjax.grading.code.grading import grade_programs
+from dlmjax.grading.code.programs import program_in, runnable_program
 from tests.support import ROOT
 
 CASES = ROOT / "tests" / "cases"

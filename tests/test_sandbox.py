@@ -14,9 +14,9 @@ import pytest
 
 from dlmjax.machine import core_count
 from dlmjax.settings import Grading
-from dlmjax.tasks.code import bubblewrap, problems
-from dlmjax.tasks.code.grading import grade_programs
-from dlmjax.tasks.code.sandbox import Sandbox
+from dlmjax.grading.code import bubblewrap, problems
+from dlmjax.grading.code.grading import grade_programs
+from dlmjax.grading.code.sandbox import Sandbox
 from tests.support import ROOT
 
 pytestmark = pytest.mark.needs_sandbox

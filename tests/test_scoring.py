@@ -8,7 +8,7 @@ import pytest
 
 from dlmjax import Autoregressive, DlmjaxError
 from dlmjax.checkpoints.tokenizer import read_tokenizer
-from dlmjax.runtime.ledger import Cost
+from dlmjax.cost import Cost
 from dlmjax.runtime.scoring import MarkedTrace, mark_lines, mark_steps
 from dlmjax.training import alphabet
 from tests.support import TINY, random_model, reference

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dlmjax.protocols.stitching.splitting import plain_steps, split_steps
-from dlmjax.tasks.final_answers import before_end
+from dlmjax.grading.final_answers import before_end
 from tests.support import reference_rows
 
 

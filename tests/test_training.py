@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import dlmjax
-from dlmjax.tasks.countdown import Countdown
-from dlmjax.tasks.countdown_steps import check_steps
-from dlmjax.tasks.gym import TASKS
+from dlmjax.grading.countdown import Countdown
+from dlmjax.grading.countdown_steps import check_steps
+from dlmjax.tasks.gym import GENERATORS
 from dlmjax.training import alphabet, corpus, examples, flawed_traces, train
 from dlmjax.training.recipes import RECIPES
 from dlmjax.training.validation import validate
@@ -68,7 +68,7 @@ def test_a_toy_model_learns_its_example_and_is_saved(name, tmp_path, monkeypatch
 
 @pytest.mark.parametrize(("task", "least"), [("countdown", 0.25), ("mini_sudoku", 0.85)])
 def test_the_bundled_models_solve_validation_problems(task, least, small_qwen, small_dream):
-    problems = TASKS[task].generate("validation", 24)
+    problems = GENERATORS[task].generate("validation", 24)
     for model in (small_qwen, small_dream):
         assert validate(model, task, problems) >= least
 
@@ -87,7 +87,7 @@ def test_steps_need_right_arithmetic_numbers_at_hand_and_a_reachable_target(step
 
 
 def test_the_bundled_reward_model_separates_the_steps_of_real_rollouts():
-    problems = TASKS["countdown4"].generate("validation", 42)
+    problems = GENERATORS["countdown4"].generate("validation", 42)
     assert validate(dlmjax.load("small-prm"), "countdown4", problems) > 0.85
 
 

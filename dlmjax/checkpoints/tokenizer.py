@@ -17,7 +17,6 @@ from dlmjax.files import Json, digest, read_json, write_json
 
 STEP_MARKER = "<extra_0>"
 # In tokens: the most that one character's bytes are taken to span.
-_LONGEST_SPLIT = 16
 _TEMPLATE_TOKENS = ("bos_token", "eos_token", "pad_token")
 # Put between the characters of a special token that a message spells. No text holds it by chance.
 _ESCAPE = uuid.uuid4().hex
@@ -97,14 +96,8 @@ class Tokenizer:
 
     def text_lengths(self, ids: Sequence[int]) -> list[int]:
         """Counts the characters that each token adds. One that spans tokens counts for the last."""
-        lengths, pending = [], []
-        for id_ in ids:
-            pending.append(id_)
-            text = self._backend.decode(pending, skip_special_tokens=False)
-            is_cut = text.endswith("\ufffd") and len(pending) < _LONGEST_SPLIT
-            lengths.append(0 if is_cut else len(text))
-            pending = pending if is_cut else []
-        return lengths
+        stream = tokenizers.decoders.DecodeStream(skip_special_tokens=False)
+        return [len(stream.step(self._backend, id_) or "") for id_ in ids]
 
     def chat(self, messages: str | Sequence[Mapping[str, str]], opening: str = "") -> list[int]:
         """Returns the ids of a conversation, or of one user turn, then of the answer's `opening`.

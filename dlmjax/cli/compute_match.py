@@ -1,4 +1,8 @@
-"""Compares a diffusion model with autoregressive best-of-k at the same compute."""
+"""Compares a diffusion model with autoregressive samples at the same compute.
+
+dlmjax compute-match --models=small --limit=20
+dlmjax compute-match --task=gsm8k --shots=8 --max_k=32
+"""
 
 from dlmjax.settings import ComputeMatch
 
@@ -7,14 +11,6 @@ Options = ComputeMatch
 
 def run(options: Options) -> None:
     from dlmjax.cli.launch import launch
-    from dlmjax.protocols.compute_match.plan import make_plan
+    from dlmjax.papers.compute_matching import experiment
 
-    launch(options, make_plan, run_here)
-
-
-def run_here(options: Options) -> None:
-    from dlmjax.cli.console import show_outcome
-    from dlmjax.protocols.compute_match.experiment import compute_match
-
-    folder, summary = compute_match(options)
-    show_outcome(folder, is_complete=bool(summary))
+    launch(options, experiment)

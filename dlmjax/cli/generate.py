@@ -42,7 +42,7 @@ class Options:
 
 def run(options: Options) -> None:
     from dlmjax.checkpoints.checkpoint import open_checkpoint
-    from dlmjax.runtime.ledger import Cost
+    from dlmjax.cost import Cost
     from dlmjax.runtime.model import Model, checked_ids
 
     require(options.prompt, "--prompt must not be empty")

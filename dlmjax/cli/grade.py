@@ -1,18 +1,20 @@
-"""Grades a file of solutions or programs, and prints one JSON line for each."""
+"""Grades a file of solutions or programs, and prints one JSON line for each.
+
+dlmjax grade --task=gsm8k --generations=solutions.jsonl > verdicts.jsonl
+"""
 
 import json
 from collections import Counter
 from dataclasses import MISSING, dataclass
 
-from dlmjax.errors import require, require_choice
 from dlmjax.files import Json, user_path
 from dlmjax.progress import say
-from dlmjax.settings import BASE_DATA_HELP, QUESTION_TASK_HELP, Grading, setting
+from dlmjax.settings import BASE_DATA_HELP, TASK_HELP, Grading, setting
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Grading):
-    task: str = setting(MISSING, QUESTION_TASK_HELP)
+    task: str = setting(MISSING, TASK_HELP)
     generations: str = setting(
         MISSING, "Rows with a `generation`, and a `gold` or an `id`; or a run folder's stage."
     )
@@ -23,24 +25,16 @@ class Options(Grading):
 
 
 def run(options: Options) -> None:
-    from dlmjax.tasks import gym
+    from dlmjax.tasks.catalogue import task_named
     from dlmjax.tasks.generations import read_solutions
-    from dlmjax.tasks.questions import QUESTION_TASKS, DataFiles
+    from dlmjax.tasks.task import DataFiles
     from dlmjax.tasks.verdicts import grade_answers
 
-    require_choice("task", options.task, QUESTION_TASKS | gym.TASKS)
     options.check_grading()
-    # Compute matching's records bring their own problems, so its tasks need no reader.
-    task = QUESTION_TASKS.get(options.task, QUESTION_TASKS["custom"])
-    files = DataFiles(options.data, options.base_data)
+    task, files = task_named(options.task), DataFiles(options.data, options.base_data)
     solutions = read_solutions(user_path(options.generations), task, files)
-    grades = [each.problem.grade(each.text)._asdict() for each in solutions if each.problem]
-    if len(grades) < len(solutions):
-        require(
-            options.task in QUESTION_TASKS and not grades,
-            f"--task={options.task} grades only a stage of a compute-matching run",
-        )
-        grades = grade_answers(task, [(each.text, each.gold) for each in solutions], options)
+    answers = [(each.text, each.problem or each.gold) for each in solutions]
+    grades = [grade._asdict() for grade in grade_answers(task, answers, options)]
     for solution, grade in zip(solutions, grades, strict=True):
         if solution.finish == "too_long":
             grade["finish"] = solution.finish

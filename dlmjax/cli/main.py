@@ -10,11 +10,13 @@ from typing import NoReturn
 from absl import flags
 
 from dlmjax import own_source
-from dlmjax.cli.options import define_flags, read_flags
-from dlmjax.errors import DlmjaxError, one_line, require_choice
+from dlmjax.cli.options import define_flags, help_text, read_flags
+from dlmjax.errors import DlmjaxError, one_line, require, require_choice
+from dlmjax.interrupts import interruptible
 from dlmjax.machine import claim_most_memory
 
 COMMANDS = (
+    "evaluate",
     "compute-match",
     "stitch",
     "reproduce",
@@ -30,7 +32,7 @@ _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 
 
 def launch(*command: str) -> NoReturn:
-    """What dlmjax's own scripts call. A user's script calls `main`."""
+    """Runs a command and exits, for dlmjax's own scripts. A user's script calls `main`."""
     own_source.take_snapshot()
     sys.exit(main([*command, *sys.argv[1:]]))
 
@@ -57,24 +59,30 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+@interruptible()
 def _run(name: str, arguments: list[str]) -> None:
     command = _command(name)
     values = define_flags(command.Options)
     if _HELP.intersection(arguments):
-        described = values.get_help(include_special_flags=False).partition(":\n")[2]
-        print(f"{command.__doc__}\n\nFlags, which --flagfile=FILE can also give:\n{described}")
+        print(f"{str(command.__doc__).strip()}\n\n{help_text(command.Options)}")
         return
     _, *positional = values([name, *arguments])
     options = read_flags(command.Options, values, positional)
+    # A flag file may be someone else's, or from a run where it was safe.
+    is_typed = any(each.lstrip("-").startswith("unsafe_no_sandbox") for each in arguments)
+    require(
+        is_typed or not getattr(options, "unsafe_no_sandbox", False),
+        "--unsafe_no_sandbox counts only on the command line; delete it from the flag file",
+    )
     claim_most_memory()
     command.run(options)
 
 
 def _command(name: str) -> ModuleType:
-    """A command's module has `Options` and `run`, and imports JAX only inside `run`."""
+    """Returns a command's module, which has `Options`, and imports JAX only inside its `run`."""
     return importlib.import_module(f"dlmjax.cli.{name.replace('-', '_')}")
 
 
 def _overview() -> str:
-    lines = (f"  {name:<15}{_command(name).__doc__}" for name in COMMANDS)
+    lines = (f"  {name:<15}{str(_command(name).__doc__).splitlines()[0]}" for name in COMMANDS)
     return "\n".join(["usage: dlmjax COMMAND [--flag=value ...] [--help]", "", *lines])

@@ -1,12 +1,18 @@
 """Makes absl flags from the fields of a settings dataclass."""
 
 import dataclasses
+import shutil
+import textwrap
 import typing
 from typing import Any
 
 from absl import flags
 
 from dlmjax.errors import DlmjaxError, require
+from dlmjax.settings import TOPICS, flag_value
+
+_HELP_WIDTH = 100
+_FLAG_WIDTH = 26
 
 _DEFINE = {
     str: flags.DEFINE_string,
@@ -17,19 +23,16 @@ _DEFINE = {
 
 
 def define_flags(options: type[Any]) -> flags.FlagValues:
-    """A tuple is given with commas, a list by repeating the flag; no default means required."""
+    """Returns the flags. A tuple is given with commas, and a list by repeating its flag."""
     values = flags.FlagValues()
     for field in dataclasses.fields(options):
-        source = field.metadata["source"]
-        text = field.metadata["help"] + (f" [{source}]" if source else "")
-        is_required = field.default is dataclasses.MISSING
-        default: Any = None if is_required else field.default
+        default: Any = None if field.default is dataclasses.MISSING else field.default
         define: Any = _DEFINE.get(_item_type(field))
         if typing.get_origin(field.type) is tuple:
             define, default = flags.DEFINE_list, ",".join(map(str, default or ()))
         elif _item_type(field) == list[str]:
             define = flags.DEFINE_multi_string
-        define(field.name, default, text + " Required." * is_required, flag_values=values)
+        define(field.name, default, field.metadata["help"], flag_values=values)
     return values
 
 
@@ -48,15 +51,55 @@ def read_flags(options: type[Any], values: flags.FlagValues, positional: list[st
             value = [*(value or ()), *positional]
         if value is None and field.default is dataclasses.MISSING:
             raise DlmjaxError(f"--{field.name} is required")
+        # An unset shell variable must not silently stand for the default.
+        is_empty = values[field.name].present and (value in ("", []) or "" in _as_list(value))
+        require(not is_empty, f"--{field.name} must not be empty")
+        require(
+            not any("\n" in str(each) for each in _as_list(value))
+            or field.name in ("prompt", "stop"),
+            f"--{field.name} must be on one line",
+        )
         if typing.get_origin(field.type) is tuple:
             try:
                 value = tuple(map(_item_type(field), value))
             except ValueError as error:
-                raise DlmjaxError(f"--{field.name} must be whole numbers: {error}") from error
+                kind = "whole numbers" if _item_type(field) is int else "numbers"
+                raise DlmjaxError(f"--{field.name} must be {kind}: {error}") from error
         given[field.name] = value
     return options(**given)
 
 
+def help_text(options: type[Any]) -> str:
+    """Returns the flags by topic, each with its default and who chose that."""
+    width, lines = min(_HELP_WIDTH, shutil.get_terminal_size((_HELP_WIDTH, 0)).columns), []
+    for topic in TOPICS:
+        own = [
+            f for f in dataclasses.fields(options) if f.metadata.get("topic", TOPICS[0]) == topic
+        ]
+        lines += [f"{topic}:", *(_described(field, width) for field in own), ""] if own else []
+    return "\n".join([*lines, "--flagfile=FILE gives flags from a file, one a line."])
+
+
+def _described(field: dataclasses.Field[Any], width: int) -> str:
+    default, text, source = field.default, field.metadata["help"], field.metadata["source"]
+    if default is dataclasses.MISSING:
+        text += " Required."
+    elif default not in (None, ()) and default is not False:
+        text += f" Default: {flag_value(default)}."
+    flag = f"  --{'[no]' * (_item_type(field) is bool and default is not False)}{field.name} "
+    return textwrap.fill(
+        text + f" [{source}]" * bool(source),
+        max(width, 2 * _FLAG_WIDTH),
+        initial_indent=flag.ljust(_FLAG_WIDTH),
+        subsequent_indent=" " * _FLAG_WIDTH,
+        break_on_hyphens=False,
+    )
+
+
+def _as_list(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
+
+
 def _item_type(field: dataclasses.Field[Any]) -> Any:
-    """`int` for `int`, `int | None` and `tuple[int, ...]`."""
+    """Returns `int` for `int`, `int | None` and `tuple[int, ...]`."""
     return next(iter(typing.get_args(field.type)), field.type)

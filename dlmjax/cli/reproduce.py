@@ -1,4 +1,7 @@
-"""Runs the sweeps behind the two papers' tables and figures."""
+"""Runs the sweeps behind the two papers' tables and figures.
+
+dlmjax reproduce --what=stitch-table2 --limit=20
+"""
 
 import shlex
 from dataclasses import dataclass
@@ -10,6 +13,7 @@ from dlmjax.papers import catalogue
 from dlmjax.settings import (
     BATCH_HELP,
     DTYPE_HELP,
+    KEEP_HELP,
     MODELS_HELP,
     ComputeMatch,
     Grading,
@@ -35,16 +39,19 @@ class Options(Grading):
     model: list[str] | None = setting(None, "HUB_ID=FOLDER reads that model from a checkpoint.")
     dtype: str | None = setting(None, DTYPE_HELP)
     batch_size: int | None = setting(None, BATCH_HELP)
-    shard: str | None = setting(None, "I/N runs the I-th of N shares of every run's problems.")
+    shard: str | None = setting(
+        None, "I/N runs the I-th of N shares of every run's problems.", topic="Cluster"
+    )
+    keep_records: bool = setting(False, KEEP_HELP)
     dry_run: bool = setting(False, "Print the command of each run, and stop.")
 
 
 def run(options: Options) -> None:
     from dlmjax.cli.console import show
     from dlmjax.papers import outputs
+    from dlmjax.papers.models import choose_models
     from dlmjax.papers.results import Results
     from dlmjax.papers.sweep import Sweep
-    from dlmjax.protocols.setup import choose_models
 
     models, why = choose_models(options.models)
     exhibits, folder = catalogue.select(options.what, models), _folder(options, models)
@@ -55,6 +62,8 @@ def run(options: Options) -> None:
     if options.dry_run:
         print(*map(_command, sweep.runs.values()), sep="\n")
         return
+    for name, exhibit in exhibits.items():
+        outputs.require_ours(exhibit, folder / name)
     for name, exhibit in exhibits.items():
         print()
         if sweep.run(exhibit):
@@ -84,8 +93,6 @@ def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:
 
 def _command(settings: ComputeMatch | Stitch) -> str:
     defaults = type(settings)().flags()
-    flags = {k: v for k, v in settings.flags().items() if v != defaults.get(k)} | {
-        "out": settings.out
-    }
+    flags = [flag for flag in settings.flags() if flag not in defaults]
     name = "stitch" if isinstance(settings, Stitch) else "compute-match"
-    return shlex.join(["dlmjax", name, *(f"--{flag}={value}" for flag, value in flags.items())])
+    return shlex.join(["dlmjax", name, *flags, f"--out={settings.out}"])

@@ -1,4 +1,8 @@
-"""Explores with a diffusion model, scores the steps, and has a solver stitch the best."""
+"""Explores with a diffusion model, scores the steps, and has a solver stitch the best.
+
+dlmjax stitch --models=small --limit=20
+dlmjax stitch --task=math500 --backbone=dream --methods=single,vote,stitch
+"""
 
 from dlmjax.settings import Stitch
 
@@ -7,14 +11,6 @@ Options = Stitch
 
 def run(options: Options) -> None:
     from dlmjax.cli.launch import launch
-    from dlmjax.protocols.stitching.plan import make_plan
+    from dlmjax.papers.stitching import experiment
 
-    launch(options, make_plan, run_here)
-
-
-def run_here(options: Options) -> None:
-    from dlmjax.cli.console import show_outcome
-    from dlmjax.protocols.stitching.experiment import run_stitching
-
-    folder, summary = run_stitching(options)
-    show_outcome(folder, is_complete=bool(summary))
+    launch(options, experiment)

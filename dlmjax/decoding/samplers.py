@@ -53,6 +53,13 @@ class Stop:
         object.__setattr__(self, "strings", strings)
         object.__setattr__(self, "ids", tuple(self.ids))
 
+    def position_in(self, text: str) -> int | None:
+        """Returns where the first stop string begins or the closer ends the text, if anywhere."""
+        start = 0 if self.in_leading_space else len(text) - len(text.lstrip())
+        found = [at for string in self.strings if (at := text.find(string, start)) >= 0]
+        closed = self.closer(text) if self.closer else None
+        return min(found if closed is None else [*found, closed], default=None)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Autoregressive:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dlmjax.errors import require, require_choice
-from dlmjax.papers import compute_matching, stitching
+from dlmjax.papers import compute_matching_exhibits as compute_matching
+from dlmjax.papers import stitching_exhibits as stitching
 from dlmjax.papers.exhibit import Exhibit, Row
-from dlmjax.settings import STITCH_MODELS
+from dlmjax.papers.models import STITCHING
 
 EXHIBITS = compute_matching.EXHIBITS | stitching.EXHIBITS
 _SETS = {"all": EXHIBITS, "match": compute_matching.EXHIBITS, "stitch": stitching.EXHIBITS}
@@ -23,7 +24,7 @@ def select(names: Sequence[str], models: str) -> dict[str, Exhibit]:
 
 
 def _small(exhibit: Exhibit) -> Exhibit:
-    """Nothing of the paper's stays beside figures that it says nothing about."""
+    """Returns the exhibit without the paper's figures, which say nothing of the small models."""
     return replace(
         exhibit,
         source="",
@@ -36,4 +37,4 @@ def _small(exhibit: Exhibit) -> Exhibit:
 
 def _has_small_models(row: Row) -> bool:
     named = {row.settings[role] for role in ("backbone", "solver") if role in row.settings}
-    return row.method is not None and named <= STITCH_MODELS["small"].keys()
+    return row.method is not None and named <= STITCHING["small"].keys()

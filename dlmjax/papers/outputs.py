@@ -1,6 +1,7 @@
 """An exhibit as a sheet, as CSV and as a plot."""
 
 import csv
+import hashlib
 import io
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +9,9 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from dlmjax.files import Json, write_text
+from dlmjax.errors import require
+from dlmjax.files import staged
+from dlmjax.papers.exhibit import Exhibit
 from dlmjax.papers.results import Cell, Line, Results
 from dlmjax.reports import cells, frontier_plot, markup, plots
 from dlmjax.reports.frontier_plot import Point
@@ -33,20 +36,38 @@ _FORMATS = {"latency": ".3f", "token_ratio": ".2f"}
 _BOUNDS = {"accuracy": "ci", "difference": "difference_ci"}
 
 
+def require_ours(exhibit: Exhibit, stem: Path) -> None:
+    """Refuses to go on if an exhibit's files would replace any that are not as we wrote them."""
+    for suffix in (".md", ".tex", ".csv", *(".png", ".pdf") * bool(exhibit.plot)):
+        path = stem.with_suffix(suffix)
+        require(
+            not path.exists() or (path.is_file() and _receipt(path, path.read_bytes()).exists()),
+            f"{path} is not as dlmjax wrote it; move it, or choose another --out",
+        )
+
+
 def write(results: Results, stem: Path) -> Sheet:
     """Writes the exhibit in every format, and returns its table."""
     sections = [list(_text_rows(results, line)) for line in results.lines]
     header = ["", "", *(_column_title(results, name) for name in results.columns)]
     sheet = Sheet(results.heading(), [Table(header, sections, labels=2)], results.remarks())
-    write_text(stem.with_suffix(".md"), markup.markdown(sheet))
-    write_text(stem.with_suffix(".tex"), markup.latex(sheet))
-    write_text(stem.with_suffix(".csv"), _csv(results))
+    texts = {".md": markup.markdown(sheet), ".tex": markup.latex(sheet), ".csv": _csv(results)}
+    contents = {suffix: text.encode(errors="backslashreplace") for suffix, text in texts.items()}
     if results.exhibit.plot:
         figure = _plot(results, results.exhibit.plot)
-        figure.suptitle("\n".join(results.heading()))
-        for suffix in (".png", ".pdf"):
-            plots.save(figure, stem.with_suffix(suffix))
+        figure.suptitle("\n".join(map(plots.literal, results.heading())))
+        contents |= {f".{kind}": plots.rendered(figure, kind) for kind in ("png", "pdf")}
+    require_ours(results.exhibit, stem)  # Again, since the runs may have taken hours.
+    for suffix, content in contents.items():
+        for path, data in ((_receipt(stem, content), b""), (stem.with_suffix(suffix), content)):
+            with staged(path) as draft:
+                draft.write_bytes(data)
     return sheet
+
+
+def _receipt(beside: Path, content: bytes) -> Path:
+    """Returns the empty file whose presence says that we wrote this content."""
+    return beside.parent / ".written" / hashlib.sha256(content).hexdigest()[:32]
 
 
 def _measures(results: Results) -> list[str]:
@@ -56,13 +77,13 @@ def _measures(results: Results) -> list[str]:
 
 def _column_title(results: Results, name: str) -> str:
     summaries = results.summaries.get(name)
-    return f"{name} (n = {summaries[0]['rows'][0]['n']:,})" if summaries else name
+    return f"{name} (n = {summaries[0].rows[0].n:,})" if summaries else name
 
 
 def _text_rows(results: Results, line: Line) -> Iterator[list[str]]:
     label = line.label
     for measure in _measures(results):
-        ours = [_our_text(cell.ours, measure) for cell in line.cells.values()]
+        ours = [_our_text(cell, measure) for cell in line.cells.values()]
         paper = [str(cell.paper.get(measure, "")) for cell in line.cells.values()]
         for whose, texts in (("", ours), (", quoted" if line.is_quoted else ", paper", paper)):
             if any(texts):
@@ -70,41 +91,45 @@ def _text_rows(results: Results, line: Line) -> Iterator[list[str]]:
                 label = ""
 
 
-def _our_text(row: Json, measure: str) -> str:
-    if (value := row.get(measure)) is None:
+def _our_text(cell: Cell, measure: str) -> str:
+    if (row := cell.row) is None or (value := cell.ours.get(measure)) is None:
         return ""
     if measure == "accuracy":
-        return f"{cells.accuracy(row)} {cells.interval(row['ci'])}"
+        return f"{cells.accuracy(row)} {cells.interval(row.ci)}"
     if measure == "difference":
-        return cells.difference(row)
+        return cells.row_difference(row)
     if measure in _SHARES:
         return cells.bound_mark(row) + cells.percent(value)
     if isinstance(value, int):
-        return f"{value:,}" + " (extrapolated)" * (measure == "crossover" and row["extrapolated"])
+        return f"{value:,}" + " (extrapolated)" * (measure == "crossover" and cell.is_extrapolated)
     return format(value, _FORMATS.get(measure, ",.1f"))
 
 
 def _csv(results: Results) -> str:
-    """One figure a line. Its words are all the package's own, so none can start a formula."""
+    """Returns a figure a line. Its words are all the package's own, so none can start a formula."""
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(["row", "column", "measure", "n", "ours", "low", "high", "paper", "remark"])
     for line in results.lines:
-        for column, (ours, paper) in line.cells.items():
+        for column, cell in line.cells.items():
+            row, ours, paper, _ = cell
             for measure in _measures(results):
-                found = ours.get(measure), *ours.get(_BOUNDS.get(measure, ""), (None, None))
+                found = (
+                    ours.get(measure),
+                    *(getattr(row, _BOUNDS.get(measure, ""), None) or (None, None)),
+                )
                 unit = 100 if measure in _SHARES else 1
                 figures = [None if each is None else round(unit * each, 4) for each in found]
                 if figures[0] is not None or measure in paper:
-                    place = line.label, column, measure, ours.get("n")
-                    remark = _remark(line, ours, measure)
+                    place = line.label, column, measure, (row and row.n) or None
+                    remark = _remark(line, cell, measure)
                     writer.writerow([*place, *figures, paper.get(measure), remark])
     return text.getvalue()
 
 
-def _remark(line: Line, ours: Json, measure: str) -> str:
-    if measure == "crossover" and ours.get("extrapolated"):
+def _remark(line: Line, cell: Cell, measure: str) -> str:
+    if measure == "crossover" and cell.is_extrapolated:
         return "extrapolated"
-    if measure in _SHARES and ours.get("lower_bound"):
+    if measure in _SHARES and cell.row and cell.row.lower_bound:
         return "lower bound"
     return "quoted" if line.is_quoted else ""
 
@@ -125,7 +150,8 @@ def _plot(results: Results, against: str) -> Figure:
 
 
 def _points(cell: Cell, against: str, setting: Any) -> Iterator[Point]:
-    """`against` is a measure, or a setting whose value is given."""
-    yield Point(cell.ours.get(against, setting), cell.ours["accuracy"], cell.ours["ci"])
+    """Yields our point and the paper's. `against` is a measure, or the setting given."""
+    if cell.row:
+        yield Point(cell.ours.get(against, setting), cell.row.accuracy, cell.row.ci)
     if against in cell.paper:
         yield Point(cell.paper[against], cell.paper["accuracy"] / 100, None)

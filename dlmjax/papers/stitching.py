@@ -1,270 +1,235 @@
-"""Test-Time Scaling with Diffusion Language Models via Reward-Guided Stitching (Miles et al.)."""
+"""The protocol of reward-guided stitching (Miles et al.), as a list of methods."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
 
-from dlmjax.papers.exhibit import Exhibit, Row, Settings, row
-from dlmjax.settings import Stitch
-
-_TASKS: dict[str, Settings] = {
-    "HumanEval": {"task": "humaneval"},
-    "HumanEval+": {"task": "humanevalplus"},
-    "MBPP": {"task": "mbpp_all"},
-    "MBPP+": {"task": "mbppplus"},
-    "GSM8K": {"task": "gsm8k"},
-    "Minerva Math": {"task": "minerva_math"},
-    "MATH500": {"task": "math500"},
-    "Countdown": {"task": "countdown_3to4", "limit": 256},
-}
-_SMALL = {"countdown4": {"task": "countdown4"}}
-_MATHS = ("GSM8K", "MATH500")
-
-_ALWAYS = (
-    "The splitter is ours. Evidence over 80 steps or the solver's context loses its lowest scores.",
-    "Steps are the slowest rollout's, over the whole canvas, plus the solver's tokens. The paper's "
-    "text adds the reward model's pass; its code does not.",
+from dlmjax import methods
+from dlmjax.decoding.draws import Draw
+from dlmjax.decoding.samplers import Autoregressive, Stop
+from dlmjax.errors import require
+from dlmjax.evaluation.experiment import Experiment, row_node
+from dlmjax.evaluation.graph import Graph
+from dlmjax.files import user_path
+from dlmjax.methods.method import Method, UnsuitableError
+from dlmjax.methods.prompts import UntrainedError
+from dlmjax.methods.sampling import (
+    CANVAS_LENGTH,
+    DEFAULT_DRAW,
+    REASONING_LENGTH,
+    SHORT_LENGTH,
+    Sampling,
 )
-_CODE = (
-    "The plus sets are graded on their plus tests; the paper's MBPP+ used the base tests alone.",
-    "MBPP is all 974 rows, as in the authors' code. Lines are scored and stitched, as the paper "
-    "says; that code scores whole programs and shows the solver none of them.",
-)
-_ONE_ROLLOUT = "One rollout has a threshold of 0.9; the paper says only that its threshold is high."
-_BACKBONES = (
-    "Dream fills a token a step by entropy, and LLaDA 2.0 (taken to be the mini) by a threshold of "
-    "0.95 where the paper ran 256 steps; both draw at temperature 0.7 and top-p 0.95."
-)
-_NO_VALUES = "The paper's figure gives no values to quote."
+from dlmjax.methods.selectors import Selector
+from dlmjax.methods.setup import Setup
+from dlmjax.papers.models import STITCHING, choose_models, full_name
+from dlmjax.runtime import devices
+from dlmjax.settings import STITCH_METHODS, STITCH_ROLES, Stitch
+from dlmjax.tasks.catalogue import task_named
+from dlmjax.tasks.generations import read_rollouts
+from dlmjax.tasks.task import DataFiles
+from dlmjax.tasks.wording import Template, read_wording
+
+_SMALL_TASK, _SMALL_LIMIT = "countdown4", 200
+_SINGLE_THRESHOLD = 0.9
+_BY_DEFAULT = STITCH_METHODS[:-2]
 
 
-def _exhibit(
-    title: str,
-    place: str,
-    tasks: Sequence[str],
-    rows: Sequence[Row],
-    departures: Sequence[str] = (),
-    **details: Any,
-) -> Exhibit:
-    return Exhibit(
-        title=title,
-        source=f"the stitching paper's {place}",
-        experiment=Stitch,
-        columns={name: _TASKS[name] for name in tasks},
-        small_columns=_SMALL,
-        rows=rows,
-        departures=(*departures, *_ALWAYS),
-        **details,
+def resolve(settings: Stitch) -> Stitch:
+    """Fills in the defaults that need no checkpoint."""
+    models, _ = choose_models(settings.models)
+    task = task_named(settings.task or ("gsm8k" if models == "paper" else _SMALL_TASK))
+    is_code = models == "paper" and task.is_code
+    named = functools.partial(full_name, sets=STITCHING, chosen=models)
+    return replace(
+        settings,
+        models=models,
+        task=task.name,
+        backbone=named(settings.backbone),
+        prm=named(settings.prm or ("acecode" if is_code and task.style == "program" else "prm")),
+        solver=named(settings.solver or ("coder" if is_code else "qwen")),
+        draft=named(settings.draft),
+        dtype=devices.resolve_dtype(settings.dtype),
+        # A plan cannot be graded, so on its own the backbone writes the program.
+        separate_single=settings.separate_single or task.style == "plan",
     )
 
 
-def _alone(solver: str | None, *accuracy: float, **measures: Any) -> Row:
-    settings = {"solver": solver} if solver else {}
-    return row("{solver} alone", "solver_alone", *accuracy, settings=settings, **measures)
+class Protocol:
+    """Makes each method when it is asked for, so that only the models in use are opened."""
+
+    def __init__(self, settings: Stitch, setup: Setup, given: Method | None = None) -> None:
+        self.settings, self.setup, self.given = settings, setup, given
+        self.solver, self.prm = str(settings.solver), str(settings.prm)
+        path = settings.prompts and user_path(settings.prompts)
+        self.wording = read_wording(path, setup.task.wording) if path else None
+        self.solver_length = settings.solver_length
+        self.rows: dict[str, Callable[[], Method]] = {
+            "single": lambda: self.single() if settings.separate_single else self.rollouts(),
+            "vote": lambda: methods.Vote(self.rollouts()),
+            "prm_best": lambda: methods.Best(self.scored()),
+            "prm_vote": lambda: methods.Vote(self.scored(), weighted=True),
+            "oracle": lambda: methods.Oracle(self.rollouts()),
+            "no_evidence": lambda: methods.NoEvidence(self.solver, prompt=self.solve_prompt()),
+            "all_cot": lambda: self.stitched(methods.AllTraces()),
+            "best_cot": lambda: self.stitched(methods.BestTrace()),
+            "above": lambda: self.stitched(methods.Confident(settings.delta, False)),
+            "stitch": self.stitched,
+            "solver_alone": self.alone,
+            "solver_vote": lambda: methods.Vote(self.solver_pool()),
+            "rsd": self.speculated,
+        }
+
+    @functools.cached_property
+    def sampling(self) -> Sampling:
+        settings, prompter = self.settings, self.setup.prompter(self.settings.backbone)
+        is_own_block = settings.block_length != Stitch.block_length
+        return Sampling(
+            length=settings.length or (SHORT_LENGTH if prompter.is_small else CANVAS_LENGTH),
+            block_length=settings.block_length if is_own_block else None,
+            **{name: getattr(settings, name) for name in ("temperature", "threshold", "cache")},
+        ).resolved(prompter)
+
+    def prompt(self, name: str, model: str) -> str | Template:
+        is_refused = self.wording and self.setup.prompter(model).is_small
+        require(not is_refused, f"{model} knows only its own prompts, not --prompts")
+        return self.wording[name] if self.wording else name
+
+    def solve_prompt(self) -> str | Template:
+        return self.prompt("solve", self.solver)
+
+    def rollouts(self) -> Method:
+        return self.given or self._explored(self.sampling, self.settings.samples, "explore")
+
+    def single(self) -> Method:
+        """Returns one rollout: that of the paper's baseline, or else the first of the pool."""
+        if self.given:
+            raise UnsuitableError("it needs the backbone, which --rollouts replaces")
+        sampling = self.sampling
+        if self.settings.separate_single and sampling.threshold is not None:
+            sampling = replace(sampling, threshold=max(sampling.threshold, _SINGLE_THRESHOLD))
+        return self._explored(
+            sampling, 1, "alone" if self.setup.task.style == "plan" else "explore"
+        )
+
+    def scored(self) -> Method:
+        return methods.Score(self.rollouts(), self.prm, self.prompt("score", self.prm))
+
+    def stitched(self, selector: Selector | None = None, scored: Method | None = None) -> Method:
+        selector = selector or methods.Confident(self.settings.delta)
+        scored = scored or self.scored()
+        return methods.Stitch(scored, self.solver, selector, prompt=self.solve_prompt())
+
+    def alone(self, draw: Draw | None = None) -> methods.SolverAlone:
+        is_small = self.setup.prompter(self.solver).is_small
+        length = self.solver_length or (SHORT_LENGTH if is_small else REASONING_LENGTH)
+        sampler = Autoregressive(length=length, draw=draw or Draw())
+        return methods.SolverAlone(self.solver, sampler, prompt=self.prompt("alone", self.solver))
+
+    def solver_pool(self) -> Method:
+        if self.given:
+            raise UnsuitableError("it needs the cost of --rollouts, which is unknown")
+        sampled = vars(self.alone(DEFAULT_DRAW))
+        return methods.SolverPool(**sampled, budget=self.stitched(), price=self.alone())
+
+    def speculated(self) -> Method:
+        return methods.Speculate(
+            *(self.settings.draft, self.prm, self.solver, self.settings.rsd_threshold),
+            self.solver_length or REASONING_LENGTH,
+            *(self.prompt("alone", self.solver), self.prompt("score", self.prm)),
+        )
+
+    def _explored(self, sampling: Sampling, samples: int, prompt: str) -> Method:
+        backbone = self.settings.backbone
+        sampler = sampling.sampler(self.setup.prompter(backbone))
+        sampler = replace(sampler, stop=Stop(early=not self.settings.whole_canvas))
+        return methods.Sample(backbone, sampler, samples, self.prompt(prompt, backbone))
 
 
-def _backbone(name: str, method: str, *accuracy: float, **measures: Any) -> Row:
-    label = "{backbone}, " + ("one rollout" if method == "single" else "stitched")
-    return row(label, method, *accuracy, settings={"backbone": name}, **measures)
+def experiment(settings: Stitch) -> Experiment:
+    """Returns the experiment, having refused bad input before any weights are fetched."""
+    settings = resolve(settings)
+    protocol = _protocol(settings)
+    graph, left_out = Graph(protocol.setup, str(settings.dtype)), {}
+    asked = {*settings.methods, *settings.timed * settings.latency}
+    asked |= {"stitch", "solver_alone"} if "solver_vote" in asked else set()  # They set its budget.
+    wanted = [n for n in protocol.rows if n in asked or (n in _BY_DEFAULT and not settings.methods)]
+    if {*wanted} <= {"no_evidence", "solver_alone", "rsd"}:
+        protocol.solver_length = settings.solver_length or settings.length
+    rows = {}
+    for name in wanted:
+        try:
+            rows[name] = row_node(graph, protocol.rows[name]()).method
+        except UnsuitableError as error:
+            require(settings.rollouts or not isinstance(error, UntrainedError), str(error))
+            require(name not in asked, f"--methods cannot have {name}: {error}")
+            left_out[name] = str(error)
+    require(rows, f"no method can run: {next(iter(left_out.values()), '')}")
+
+    nodes = [node for method in rows.values() for node in graph.node(method).lineage]
+    kinds = {type(node.method): node.method for node in reversed(nodes)}
+    if explores := methods.Sample in kinds:
+        resolved = ("length", "temperature", "threshold", "cache")
+        settings = replace(
+            settings, **{name: getattr(protocol.sampling, name) for name in resolved}
+        )
+    settings = replace(settings, methods=tuple(rows), limit=len(protocol.setup.problems))
+    inputs = {"explore": protocol.rollouts()} if explores or protocol.given else {}
+    inputs |= {"score": kinds[methods.Score]} if methods.Score in kinds else {}
+    inputs |= {"solver_vote": kinds[methods.SolverPool]} if methods.SolverPool in kinds else {}
+    timed = {**rows, "single": protocol.single()} if settings.latency and explores else rows
+    roles = {role: getattr(settings, role) for role in STITCH_ROLES}
+    used = {name for node in nodes for name in node.models}
+    return Experiment(
+        name="stitch",
+        settings=settings,
+        graph=graph,
+        rows=rows,
+        inputs=inputs,
+        timed={name: timed[name] for name in settings.timed * settings.latency},
+        baseline="stitch" if "stitch" in rows else None,
+        controls=["no_evidence"],
+        roles={
+            role: name
+            for role, name in roles.items()
+            if (role != "backbone" or explores) and (role != "draft" or "rsd" in rows)
+        },
+        notes=list(_notes(protocol, settings, used, explores, left_out)),
+        named_by=[settings.of_experiment(without="is_free"), protocol.wording, protocol.given],
+    )
 
 
-def _varied(name: str, value: float, *accuracy: float, **measures: Any) -> Row:
-    label, series = f"{name} {value}", f"stitch, by {name}"
-    return row(label, "stitch", *accuracy, settings={name: value}, series=series, **measures)
+def _protocol(settings: Stitch) -> Protocol:
+    task, files = task_named(str(settings.task)), DataFiles(settings.data, settings.base_data)
+    require(task.has_steps, f"the answers of {task.name} have no steps to stitch")
+    if settings.rollouts:
+        problems, groups = zip(
+            *read_rollouts(user_path(settings.rollouts), task, files), strict=True
+        )
+        given = methods.Given.of(groups, are_plans=task.style == "plan")
+        return Protocol(settings, Setup(task, files, problems=problems[: settings.limit]), given)
+    is_abridged = task.name == _SMALL_TASK and settings.models == "small" and not settings.data
+    limit = settings.limit or (_SMALL_LIMIT if is_abridged else None)
+    return Protocol(settings, Setup(task, files, limit))
 
 
-def _unquoted(rows: Sequence[Row], **settings: Any) -> list[Row]:
-    return [replace(each, paper={}, settings={**each.settings, **settings}) for each in rows]
-
-
-def _at_lengths(tasks: Mapping[str, Settings], *lengths: int) -> dict[str, Settings]:
-    return {f"{name}, {n}": {**tasks[name], "length": n} for name in tasks for n in lengths}
-
-
-_THRESHOLDS = [
-    _varied("threshold", 0.4, 87.6, 46.8, steps=(76.6, 103.4)),
-    _varied("threshold", 0.5, 89.1, 49.2, steps=(79.8, 108.7)),
-    _varied("threshold", 0.6, 90.5, 52.0, steps=(86.8, 119.8)),
-    _varied("threshold", 0.7, 91.5, 54.2, steps=(96.9, 135.5)),
-    _varied("threshold", 0.8, 91.7, 54.4, steps=(111.3, 158.5)),
-]
-_SOLVERS = [
-    _alone(None, 94.3, 79.6, steps=(440, 1504)),
-    _alone("phi-4", 92.4, 76.8, steps=(295, 791)),
-]
-_FRONTIER = [
-    *_THRESHOLDS,
-    _backbone("llada", "single"),
-    _backbone("dream", "single", 82.6, 48.2, steps=(512, 512)),
-    *_SOLVERS,
-    _alone("qwen3-8b"),
-]
-
-EXHIBITS = {
-    "stitch-table1": _exhibit(
-        "Stitching against other models",
-        "Table 1",
-        ("HumanEval", "HumanEval+", "MBPP", "MBPP+", "GSM8K", "Minerva Math"),
-        [
-            _alone("qwen3-4b", 57.32, 50.61, 67.00, 80.69, 77.48, 47.10, 63.37),
-            _alone("qwen3-8b", 64.63, 56.71, 69.40, 83.07, 81.80, 52.94, 68.09),
-            row("LLaDA 8B", None, 32.32, 27.44, 40.80, 51.85, 70.96, 27.30, 41.78),
-            _backbone("llada", "single", 40.24, 37.80, 41.89, 55.82, 78.77, 36.54, 48.51),
-            row("Dream 7B", None, 54.88, 49.39, 56.80, 74.60, 77.18, 39.60, 58.74),
-            _backbone("dream", "single", 59.76, 57.32, 59.14, 71.96, 81.96, 42.78, 62.15),
-            row("Block Diffusion 4B", None, 56.10, 51.22, 54.60, 69.84, 82.87, 47.02, 60.27),
-            row("TiDAR 8B, trust AR", None, 55.49, 52.44, 65.40, 79.63, 79.83, 50.58, 63.90),
-            row("TiDAR 8B, trust diffusion", None, 57.93, 55.49, 65.40, 80.95, 80.44, 51.64, 65.31),
-            _backbone("llada", "stitch", 70.37, 64.02, 74.61, 81.75, 91.51, 53.20, 72.38),
-        ],
-        (
-            "The paper's Qwen3 rows look quoted; ours are the Base models, zero-shot.",
-            "Of its two rows each for LLaDA and Dream, we take the second to be its own run.",
-            "Minerva Math is taken to be the MATH test set.",
-            *(_ONE_ROLLOUT, _BACKBONES, *_CODE),
-        ),
-        has_average=True,
-    ),
-    "stitch-table2": _exhibit(
-        "Ways to use the rollouts",
-        "Table 2",
-        _MATHS,
-        [
-            row("one rollout", "single", 78.8, 37.6),
-            row("majority vote", "vote", 85.1, 42.0),
-            row("solver, all traces", "all_cot", 86.6, 46.0),
-            row("solver, best trace", "best_cot", 90.1, 49.2),
-            row("solver, confident steps", "above", 90.4, 52.0),
-            row("solver, best trace and confident steps", "stitch", 91.5, 54.2),
-        ],
-        (_ONE_ROLLOUT, "The seed breaks ties in a vote."),
-    ),
-    "stitch-table3": _exhibit(
-        "The number of rollouts",
-        "Table 3",
-        _MATHS,
-        [
-            _varied("samples", 1, 82.4, 46.0, 64.2),
-            _varied("samples", 2, 88.1, 49.2, 68.7),
-            _varied("samples", 4, 91.5, 54.2, 72.9),
-            _varied("samples", 6, 91.4, 54.3, 72.9),
-            _varied("samples", 8, 91.3, 55.0, 73.2),
-        ],
-        ("Each row takes the first rollouts of one pool.",),
-        has_average=True,
-    ),
-    "stitch-table4": _exhibit(
-        "The sampling threshold", "Table 4", _MATHS, _THRESHOLDS, measures=("accuracy", "steps")
-    ),
-    "stitch-table5": _exhibit(
-        "Other backbones",
-        "Table 5",
-        _MATHS,
-        [
-            *_SOLVERS,
-            _backbone("llada1.5", "single", 84.0, 38.0, steps=(101, 163)),
-            _backbone("llada1.5", "stitch", 90.8, 53.8, steps=(87, 134)),
-            _backbone("dream", "single", 82.6, 48.2, steps=(512, 512)),
-            _backbone("dream", "stitch", 85.4, 53.2, steps=(521, 523)),
-            _backbone("llada2", "single", 88.0, 44.6, steps=(256, 256)),
-            _backbone("llada2", "stitch", 89.6, 61.4, steps=(266, 267)),
-        ],
-        (_ONE_ROLLOUT, _BACKBONES),
-        measures=("accuracy", "steps"),
-    ),
-    "stitch-table7": replace(
-        _exhibit(
-            "The length of a rollout",
-            "Table 7",
-            (),
-            [
-                row("d1-LLaDA", None, 81.1, 82.1, 38.6, 40.2, 32.0, 42.2),
-                _backbone("llada", "stitch", 89.4, 91.5, 49.4, 54.2, 37.5, 45.7),
-            ],
-            ("Countdown is the first 256 problems; the authors' code reads d1's own file of 256.",),
-        ),
-        columns=_at_lengths({name: _TASKS[name] for name in (*_MATHS, "Countdown")}, 256, 512),
-        small_columns=_at_lengths(_SMALL, 64, 128),
-    ),
-    "stitch-table8": _exhibit(
-        "Stitching against speculative decoding",
-        "Table 8",
-        ("GSM8K",),
-        [
-            row(
-                "rsd",
-                "rsd",
-                94.6,
-                settings={"methods": ("rsd",)},
-                steps=(400,),
-                solver_tokens=(75,),
-            ),
-            row("stitch", "stitch", 91.5, steps=(86,), solver_tokens=(6,)),
-        ],
-        ("The paper does not give rsd's draft model or threshold; ours are recalled defaults.",),
-        measures=("accuracy", "steps", "solver_tokens"),
-    ),
-    "stitch-latency": _exhibit(
-        "Accuracy against latency",
-        "Figure 1",
-        ("MATH500",),
-        _unquoted(_FRONTIER, latency=True),
-        (
-            "Rollouts share this machine's devices; the paper gives each a GPU.",
-            *(_NO_VALUES, _ONE_ROLLOUT, _BACKBONES),
-        ),
-        measures=("accuracy", "latency"),
-        plot="latency",
-    ),
-    "stitch-steps": _exhibit(
-        "Accuracy against steps",
-        "Figure 4",
-        (*_MATHS, "MBPP"),
-        _FRONTIER,
-        ("Its points are quoted from its Tables 4 and 5.", _ONE_ROLLOUT, _BACKBONES, _CODE[1]),
-        measures=("accuracy", "steps"),
-        plot="steps",
-    ),
-    "stitch-solver-passes": _exhibit(
-        "The solver's passes with and without evidence",
-        "Figure 3",
-        ("MBPP",),
-        [
-            row("with evidence", "stitch"),
-            row("without evidence, its answer opened", "no_evidence"),
-            row("alone", "solver_alone", token_ratio=(3.21,)),
-        ],
-        (
-            "The paper gives only the ratio, whose baseline we take to be the solver alone.",
-            _CODE[1],
-        ),
-        measures=("accuracy", "solver_tokens", "token_ratio"),
-        plot="solver_tokens",
-    ),
-    "stitch-temperature": _exhibit(
-        "The sampling temperature",
-        "Figure 6",
-        _MATHS,
-        [_varied("temperature", value) for value in (0.2, 0.5, 0.8, 1.1, 1.4, 1.7, 2.0)],
-        (_NO_VALUES, "The temperatures are ours."),
-        plot="temperature",
-    ),
-    "stitch-authors-code": replace(
-        _exhibit(
-            "The method of the authors' code",
-            "",
-            (*_MATHS, "HumanEval", "HumanEval+", "MBPP", "MBPP+"),
-            [
-                row(
-                    "solver, confident steps",
-                    "above",
-                    *(91.81, 55.00, 73.78, 70.12, 73.00, 83.86),
-                    steps=(108.28, 138.32, 447.37, 447.37, 188.68, 176.65),
-                )
-            ],
-            ("That code keeps the first 80 steps, and writes scores to three decimals.", *_CODE),
-            measures=("accuracy", "steps"),
-        ),
-        source="the README of the stitching paper's code",
-    ),
-}
+def _notes(
+    protocol: Protocol, settings: Stitch, models: set[str], explores: bool, left_out: dict[str, str]
+) -> Iterator[str]:
+    if not {protocol.setup.checkpoint(name).origin for name in models} <= {
+        *STITCHING["paper"].values()
+    }:
+        yield "The models are not named as the paper's, so its figures do not apply to them."
+    if isinstance(protocol.given, methods.Given):
+        yield f"The rollouts come from {settings.rollouts}; their cost is unknown."
+        if not any(each.finish for group in protocol.given.answers.values() for each in group):
+            yield "They keep no end tokens, so none can be told to have been cut off."
+    elif explores and not settings.whole_canvas:
+        yield "Rollouts end with their text; the paper's step counts are for --whole_canvas."
+    for reason in dict.fromkeys(left_out.values()):
+        yield f"No {', '.join(name for name in left_out if left_out[name] == reason)}: {reason}."
+    if "single" in settings.methods and not settings.separate_single:
+        yield "single is the mean over the rollouts; the paper's is --separate_single."
+    if "rsd" in settings.methods:
+        yield "rsd reads its text again for every step, and its FLOPs and seconds include that."
+    yield "The grader and the prompts' wording differ from the paper's."

@@ -8,16 +8,17 @@ from typing import Any
 
 from dlmjax.checkpoints.checkpoint import open_checkpoint
 from dlmjax.errors import require, require_choice, require_count
-from dlmjax.files import Json, read_json, user_path
+from dlmjax.evaluation.execution import Execution
+from dlmjax.files import Json, user_path
+from dlmjax.papers import compute_matching, stitching
 from dlmjax.papers.exhibit import Exhibit, Row, Settings
+from dlmjax.papers.released import recognise
 from dlmjax.progress import say
-from dlmjax.protocols.compute_match.experiment import compute_match
-from dlmjax.protocols.stitching.experiment import run_stitching
-from dlmjax.protocols.stitching.roles import resolve
 from dlmjax.reports.pages import write_report
-from dlmjax.runs.folder import REPORT
+from dlmjax.runs.folder import REPORT, Run, has_run
+from dlmjax.runs.summary import Summary
 from dlmjax.runtime.programs import forget_programs
-from dlmjax.settings import MODEL_SETS, STITCH_ROLES, ComputeMatch, Stitch, flag_value
+from dlmjax.settings import STITCH_ROLES, ComputeMatch, Stitch, flag_value
 
 # How the stitching paper counts steps and makes its baseline.
 _AS_IN_THE_PAPER = {"whole_canvas": True, "separate_single": True}
@@ -43,7 +44,7 @@ class Sweep:
         self.limit: int | None = shared.get("limit")
         if self.limit is not None:
             require_count("limit", self.limit)
-        self._summaries: dict[str, Json | None] = {}
+        self._summaries: dict[str, Summary | None] = {}
         self._as_published: dict[str, Experiment] = {}
         methods = defaultdict(set)
         for exhibit in exhibits:
@@ -66,8 +67,10 @@ class Sweep:
                 self._summaries[name] = self._run(name)
         return all(self._summaries[name] for name in names)
 
-    def summary(self, exhibit: Exhibit, row: Row, column: Settings) -> Json:
-        return self._summaries[_name(exhibit, {**column, **row.settings})] or {}
+    def summary(self, exhibit: Exhibit, row: Row, column: Settings) -> Summary:
+        summary = self._summaries[_name(exhibit, {**column, **row.settings})]
+        assert summary
+        return summary
 
     def model_names(self, exhibit: Exhibit, row: Row, column: Settings) -> dict[str, str]:
         settings = self._as_published[_name(exhibit, {**column, **row.settings})]
@@ -92,29 +95,29 @@ class Sweep:
         given["base_data"] = self._data.get("humaneval") if task == "humanevalplus" else None
         taken = {each.name for each in fields(exhibit.experiment)}
         settings = exhibit.experiment(**{key: given[key] for key in given.keys() & taken})
-        if isinstance(settings, Stitch):
-            return resolve(settings)
-        names = MODEL_SETS[str(settings.models)]
-        return replace(settings, ar_model=names["qwen"], diffusion_model=names["dream"])
+        return _protocol(settings).resolve(settings)
 
-    def _run(self, name: str) -> Json | None:
+    def _run(self, name: str) -> Summary | None:
         settings = self.runs[name]
         say(f"Run {len(self._summaries) + 1} of {len(self.runs)}: {name}")
-        if isinstance(settings, Stitch):
-            earlier = sorted(self._folder.glob(f"stitch-{settings.task}*/config.json"))
-            others = [config.parent for config in earlier if config.parent.name != name]
-            folder, summary = run_stitching(settings, others)
-        else:
-            folder, summary = compute_match(settings)
+        earlier = sorted(self._folder.glob(f"stitch-{settings.task}*/config.json"))
+        others = [config.parent for config in earlier if config.parent.name != name]
+        execution = Execution(_protocol(settings).experiment(settings), recognise, others)
+        is_complete = execution.run()
         forget_programs()
-        if summary:
-            write_report(folder)
-            say(f"Report: {folder / REPORT}")
+        if not is_complete:
+            return None
+        summary = write_report(execution.folder).run.summary
+        say(f"Report: {execution.folder / REPORT}")
         return summary
 
 
+def _protocol(settings: Experiment) -> Any:
+    return stitching if isinstance(settings, Stitch) else compute_matching
+
+
 def _check_data(data: Mapping[str, str], runs: Iterable[Experiment]) -> None:
-    """Now, since the run that reads a file may be hours away."""
+    """Checks the files now, since the run that reads one may be hours away."""
     tasks = {str(settings.task) for settings in runs}
     tasks |= {"humaneval"} if "humanevalplus" in tasks else set()
     for task, file in data.items():
@@ -123,7 +126,7 @@ def _check_data(data: Mapping[str, str], runs: Iterable[Experiment]) -> None:
 
 
 def _unlike_the_published(stand_ins: Mapping[str, str], runs: Iterable[Experiment]) -> set[str]:
-    """The replaced models whose checkpoint is not known to be a conversion of them."""
+    """Returns the replaced models whose checkpoint is not known to be a conversion of them."""
     used = sorted({name for settings in runs for name in _models(settings).values()})
     for name in stand_ins:
         require_choice("here the model to replace", name, used)
@@ -141,11 +144,11 @@ def _name(exhibit: Exhibit, settings: Settings) -> str:
 
 
 def _with_methods(settings: Experiment, wanted: set[Any]) -> Experiment:
-    """A run keeps the methods that it has had for other exhibits."""
+    """Returns the settings with these methods, and those that the run has had before."""
     if not isinstance(settings, Stitch):
         return settings
-    if (config := Path(str(settings.out), "config.json")).exists():
-        wanted = wanted.union(read_json(config)["settings"]["methods"])
+    if has_run(folder := Path(str(settings.out))):
+        wanted = wanted.union(Run(folder).config.settings.get("methods", ()))
     methods = tuple(sorted(wanted))
     return replace(settings, methods=methods, timed=methods if settings.latency else Stitch.timed)
 

@@ -1,63 +1,82 @@
-"""What the problem browser of a stitching report shows, for the run's first seed."""
+"""What the problem browser of a report shows, for the run's first seed."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
 from dlmjax.files import Json
-from dlmjax.reports.finished_run import SOLVED, FinishedRun
-from dlmjax.settings import SEEDLESS
+from dlmjax.runs.finished import FinishedRun
+from dlmjax.runs.records import Answer, GradeRecord
+from dlmjax.runs.summary import SOLVED, Row
 
-_BY_PREFERENCE = ("stitch", "above", "best_cot", "all_cot", "solver_alone", "rsd", "no_evidence")
+_Pools = dict[int, list[Answer]]
 
 
-def shown_method(run: FinishedRun) -> str:
-    """The one whose evidence, prompt and outcome the browser follows."""
-    return next(method for method in (*_BY_PREFERENCE, *run.rows) if method in run.rows)
+def shown_row(run: FinishedRun) -> Row:
+    """Returns the row that the browser follows: one with the most stages, the baseline first."""
+    rows = [row for row in run.summary.rows if not row.needs_verifier] or run.summary.rows
+    return max(rows, key=lambda row: (len(row.stages), row.method == run.summary.baseline))
 
 
 def problems(run: FinishedRun) -> Iterator[Json]:
-    method = shown_method(run)
+    row = shown_row(run)
+    grades = {grade.key: grade for grade in run.grades}
+    pools = {stage: _pools(run, stage, grades) for stage in row.stages}
 
-    def on_first_seed(stage: str) -> Iterator[Json]:
-        for record in run.stage(stage):
-            if record["seed"] == run.summary["seeds"][0] or record.get("stage", stage) in SEEDLESS:
-                yield record
+    def outcome(stage: str, answer: Answer | None) -> Json:
+        grade = answer and grades.get((stage, *answer.key))
+        return {"outcome": grade and grade.outcome, "answer": grade and grade.answer}
 
-    def by_problem(stage: str) -> dict[int, dict[int, Json]]:
-        found: dict[int, dict[int, Json]] = defaultdict(dict)
-        for record in on_first_seed(stage):
-            found[record["problem"]][record["sample"]] = record | {"ids": None}
-        return found
-
-    explored, scored, solved = map(by_problem, ("explore", "score", method))
-    grades = {
-        (each["stage"], each["problem"], each["sample"]): each for each in on_first_seed("grades")
-    }
+    first, last = row.stages[0], row.stages[-1]
     for number, asked in enumerate(run.questions):
-        solution = solved[number].get(0, {})
+        explored, *later = (pools[stage][number] for stage in row.stages)
+        texts = [answer.text for answer in explored]
+        scored = next(
+            (p for p in later if [a.text for a in p] == texts and p[0].steps is not None), None
+        )
+        is_lone = not later and len(explored) == 1 and not explored[0].fill_order
+        final = pools[last][number]
+        solution = (
+            final[0] if is_lone or (later and final is not scored and len(final) == 1) else None
+        )
         rollouts = [
-            _rollout(record, scored[number].get(sample, {}), solution)
-            | _outcome(grades.get(("explore", number, sample), {}))
-            for sample, record in sorted(explored[number].items())
+            _rollout(answer, scored[at] if scored else None, solution) | outcome(first, answer)
+            for at, answer in enumerate(() if is_lone else explored)
         ]
-        answer = _outcome(grades.get((method, number, 0), {}))
-        is_solved = run.outcomes[method]["scores"][number] >= SOLVED
+        answer = outcome(last, solution)
+        is_solved = run.outcomes[row.name].scores[number] >= SOLVED
         yield {
-            "question": asked["question"],
-            "gold": str(asked["gold"]),
+            "question": asked.question,
+            "gold": str(asked.answer if asked.gold is None else asked.gold),
             "tags": _tags(answer["outcome"] or ("correct" if is_solved else "wrong"), rollouts),
             "rollouts": rollouts,
-            "solution": answer | {key: solution.get(key) for key in ("prompt", "text")},
+            "solution": answer | {key: getattr(solution, key, None) for key in ("prompt", "text")},
             "methods": [
-                [name, each["scores"][number], each["answers"][number]]
-                for name, each in run.outcomes.items()
+                [name, o.scores[number], o.answers[number]] for name, o in run.outcomes.items()
             ],
         }
 
 
-def _outcome(grade: Json) -> Json:
-    return {key: grade.get(key) for key in ("outcome", "answer")}
+def _pools(
+    run: FinishedRun, stage: str, grades: dict[tuple[str, int, int, int], GradeRecord]
+) -> _Pools:
+    """Returns a stage's answers on the first seed, or refuses a folder that has lost some."""
+    answers = sorted(run.answers(stage), key=lambda answer: answer.key)
+    keys, graded = (
+        {answer.key for answer in answers},
+        {key[1:] for key in grades if key[0] == stage},
+    )
+    if run.summary.format == 1 and stage == "score":  # It graded the rollouts alone.
+        graded = {key[1:] for key in grades if key[0] == "explore"}
+    run.require_part(keys and graded <= keys, f"records of {stage}.jsonl")
+    run.require_part(
+        {key[0] for key in keys} <= {key[0] for key in graded}, "records of grades.jsonl"
+    )
+    pools: _Pools = defaultdict(list)
+    for answer in answers:
+        if answer.seed == run.first_seed(stage) and answer.key in graded:
+            pools[answer.problem].append(answer)
+    return pools
 
 
 def _tags(outcome: str, rollouts: list[Json]) -> list[str]:
@@ -72,23 +91,20 @@ def _tags(outcome: str, rollouts: list[Json]) -> list[str]:
     return tags
 
 
-def _rollout(record: Json, scored: Json, solution: Json) -> Json:
-    text, steps = record["text"], scored.get("steps", [])
+def _rollout(rollout: Answer, scored: Answer | None, solution: Answer | None) -> Json:
     uses = {
         number: use
         for use in ("evidence", "dropped")
-        for sample, number in solution.get(use, ())
-        if sample == record["sample"]
+        for sample, number in getattr(solution, use, None) or ()
+        if sample == rollout.sample
     }
-    scores = scored.get("scores") or [None] * len(steps)
-    shown: Json = {
-        "steps": [
-            [step, score and round(score, 4), uses.get(number)]
-            for number, (step, score) in enumerate(zip(steps, scores, strict=True))
-        ]
-    }
-    if "token_lengths" not in record:
-        return shown | {"tokens": [text], "order": None}
-    ends = [0, *(end for end in accumulate(record["token_lengths"]) if end < len(text)), len(text)]
+    steps = [
+        [step.cleaned, step.score and round(step.score, 4), uses.get(number)]
+        for number, step in enumerate((scored and scored.steps) or ())
+    ]
+    text = rollout.text
+    if not (rollout.token_lengths and rollout.fill_order):
+        return {"steps": steps, "tokens": [text], "order": None}
+    ends = [0, *(end for end in accumulate(rollout.token_lengths) if end < len(text)), len(text)]
     tokens = [text[start:end] for start, end in pairwise(ends)]
-    return shown | {"tokens": tokens, "order": record["fill_order"][: len(tokens)]}
+    return {"steps": steps, "tokens": tokens, "order": rollout.fill_order[: len(tokens)]}

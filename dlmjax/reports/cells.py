@@ -1,41 +1,34 @@
-"""Text that every experiment's table shares."""
+"""A row's figures as text."""
 
-from dlmjax.files import Json
+from collections.abc import Sequence
 
-
-def heading(summary: Json) -> str:
-    problems = summary["rows"][0]["n"]
-    return f"{summary['task']}: {problems} problems, {summary['dtype']} on {summary['device']}"
-
-
-def row_name(row: Json) -> str:
-    return f"{row['method']} ({row['budget']})" if "budget" in row else row["method"]
+from dlmjax.runs.summary import Row
 
 
 def percent(share: float) -> str:
     return f"{100 * share:.1f}"
 
 
-def bound_mark(row: Json) -> str:
-    """For a row whose k is over the pool: a lower bound, or the pool's vote."""
-    return ">=" if row.get("lower_bound") else "*" * (row.get("samples_used", 0) < row.get("k", 0))
+def bound_mark(row: Row) -> str:
+    """Returns the mark of a row whose k is over the pool: a lower bound, or the pool's vote."""
+    return ">=" if row.lower_bound else "*" * row.is_over_pool
 
 
-def accuracy(row: Json) -> str:
-    """With its deviation over seeds."""
-    deviation = "" if row.get("seed_deviation") is None else f" ± {percent(row['seed_deviation'])}"
-    return f"{bound_mark(row)}{percent(row['accuracy'])}{deviation}"
+def accuracy(row: Row) -> str:
+    """Returns the accuracy, with its deviation over seeds."""
+    deviation = "" if row.seed_deviation is None else f" ± {percent(row.seed_deviation)}"
+    return f"{bound_mark(row)}{percent(row.accuracy)}{deviation}"
 
 
-def interval(bounds: list[float], sign: str = "") -> str:
+def interval(bounds: Sequence[float], sign: str = "") -> str:
     return "[" + ", ".join(f"{100 * bound:{sign}z.1f}" for bound in bounds) + "]"
 
 
-def difference(row: Json) -> str:
-    if "difference" not in row:
+def difference(points: float | None, bounds: Sequence[float] | None, mark: str = "") -> str:
+    if points is None or bounds is None:
         return ""
-    return f"{bound_mark(row)}{100 * row['difference']:+z.1f} {interval(row['difference_ci'], '+')}"
+    return f"{mark}{100 * points:+z.1f} {interval(bounds, '+')}"
 
 
-def scores(row: Json) -> list[str]:
-    return [accuracy(row), interval(row["ci"]), difference(row)]
+def row_difference(row: Row) -> str:
+    return difference(row.difference, row.difference_ci, bound_mark(row))

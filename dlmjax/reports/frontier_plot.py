@@ -11,10 +11,12 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from dlmjax.files import Json
 from dlmjax.reports import plots
+from dlmjax.runs.summary import Summary
 
 _MARKERS = "osD^vP*X<>hpd"
 _COSTS = {"steps": "steps, in sequence", "flops": "FLOPs, in all"}
 _LOG_FROM_RATIO = 12
+_LEGEND_WIDTH = 110  # In characters
 
 
 class Point(NamedTuple):
@@ -24,22 +26,24 @@ class Point(NamedTuple):
     """None for a figure of a paper's, which is drawn hollow."""
 
 
-def stitching_frontier(summary: Json) -> Figure | None:
-    """None where the costs are unknown. The oracle is a bound, not a method, so it is left out."""
-    rows = [row for row in summary["rows"] if row["steps"] and row["method"] != "oracle"]
+def frontier(summary: Summary) -> Figure | None:
+    """Plots accuracy against the costs that are known. A row that needs a verifier is left out."""
+    rows = [row for row in summary.rows if row.steps and not row.needs_verifier]
     if not rows:
         return None
     figure, panels = plots.panels(len(_COSTS))
     for axes, (cost, title) in zip(panels, _COSTS.items(), strict=True):
-        series = {r["method"]: [Point(r[cost], r["accuracy"], r["ci"])] for r in rows}
+        series = {r.name: [Point(getattr(r, cost), r.accuracy, r.ci)] for r in rows}
         draw_series(axes, series, title)
         draw_frontier(axes, series)
-    plots.add_legend(figure, columns=6)
+    plots.add_legend(
+        figure, columns=max(1, min(6, _LEGEND_WIDTH // max(len(r.name) for r in rows)))
+    )
     return figure
 
 
 def draw_series(axes: Axes, series: Mapping[str, Sequence[Point]], title: str) -> None:
-    """A series has the same look in every panel, since each is given them in the same order."""
+    """Draws each series, in a colour and a marker that follow from its place in the order."""
     for (label, points), colour, marker in zip(
         series.items(), cycle(plots.COLOURS), cycle(_MARKERS)
     ):
@@ -62,7 +66,7 @@ def draw_series(axes: Axes, series: Mapping[str, Sequence[Point]], title: str) -
 
 
 def draw_frontier(axes: Axes, series: Mapping[str, Sequence[Point]]) -> None:
-    """The best accuracy to be had at each cost."""
+    """Draws the best accuracy to be had at each cost."""
     points = sorted(point[:2] for points in series.values() for point in points if point.ci)
     best = 100 * np.maximum.accumulate([accuracy for _, accuracy in points])
     style: Json = {"color": plots.GREY, "linewidth": 1, "linestyle": "--", "zorder": 0}

@@ -26,7 +26,7 @@ def markdown(sheet: Sheet) -> str:
 
 
 def latex(sheet: Sheet) -> str:
-    """A float for `\\input`; it needs booktabs and graphicx."""
+    """Returns a float for `\\input`; it needs booktabs and graphicx."""
     caption = " ".join(f"{_in_latex(line).rstrip('.')}." for line in sheet.heading)
     remarks = " ".join(map(_in_latex, sheet.remarks))
     body = [rf"\caption{{{caption}}}", *map(_latex_table, sheet.tables)]

@@ -25,7 +25,7 @@ def panels(count: int) -> tuple[Figure, Sequence[Axes]]:
 
 
 def add_legend(figure: Figure, columns: int) -> None:
-    """One entry for each label, however many panels have it."""
+    """Adds one entry for each label, however many panels have it."""
     entries = {
         literal(label): handle
         for axes in figure.axes
@@ -37,15 +37,19 @@ def add_legend(figure: Figure, columns: int) -> None:
 
 
 def literal(text: str) -> str:
-    """A dollar sign in a model's name would start a formula."""
+    """Returns the text with its dollar signs escaped, which would start a formula."""
     return text.replace("$", r"\$")
+
+
+def rendered(figure: Figure, kind: str) -> bytes:
+    figure.savefig(image := io.BytesIO(), format=kind, dpi=150)
+    return image.getvalue()
 
 
 def save(figure: Figure, path: Path) -> None:
     with staged(path) as draft:
-        figure.savefig(draft, dpi=150)
+        draft.write_bytes(rendered(figure, path.suffix[1:]))
 
 
 def data_url(figure: Figure) -> str:
-    figure.savefig(image := io.BytesIO(), format="svg")
-    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+    return "data:image/svg+xml;base64," + base64.b64encode(rendered(figure, "svg")).decode()

@@ -10,13 +10,15 @@ class Table(NamedTuple):
     sections: list[Rows]
     labels: int = 1
     """How many columns, from the left, hold words; the others hold figures."""
+    ends_in_words: bool = False
+    """Whether the last column holds words too."""
 
     @property
     def rows(self) -> Rows:
         return [row for section in self.sections for row in section]
 
     def trimmed(self) -> "Table":
-        """Without its empty columns."""
+        """Returns the table without its empty columns."""
         kept = [at for at in range(len(self.header)) if any(row[at] for row in self.rows)]
         sections = [[[row[at] for at in kept] for row in section] for section in self.sections]
         return self._replace(header=[self.header[at] for at in kept], sections=sections)
@@ -26,3 +28,4 @@ class Sheet(NamedTuple):
     heading: list[str]
     tables: list[Table]
     remarks: list[str]
+    finding: str = ""

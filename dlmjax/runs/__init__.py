@@ -1,1 +1,1 @@
-"""The run folder."""
+"""The run folder: its records as dataclasses, and the only code that turns them into JSON."""

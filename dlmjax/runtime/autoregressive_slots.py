@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from dlmjax.cost import Cost
 from dlmjax.decoding import autoregressive, chunks
 from dlmjax.decoding.autoregressive import FEW_SLOTS, Group, Sample
 from dlmjax.decoding.packed_state import pack
@@ -125,7 +126,7 @@ class AutoregressiveSlots(Slots):
     def settled_ids(self, slot: Slot) -> list[int]:
         return self.state.tokens[slot][: self.state.written[slot]].tolist()
 
-    def history(self, slot: Slot, kept: int, is_cut: bool) -> tuple[list[int], ledger.Cost]:
+    def history(self, slot: Slot, kept: int, is_cut: bool) -> tuple[list[int], Cost]:
         job, config = self.jobs[slot], self.engine.config
         cost = ledger.autoregressive_cost(config, len(job.prompt), kept, job.pays_for_prompt)
         return list(range(kept)), cost

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dlmjax.cost import Cost
 from dlmjax.decoding import diffusion
 from dlmjax.decoding.diffusion import GIVEN, UNFILLED, ChunkInput, ChunkOutput, Pass, Rollout
 from dlmjax.decoding.packed_state import PackedState, pack
@@ -95,7 +96,7 @@ class DiffusionSlots(Slots):
         settled = np.logical_and.accumulate(self._fill_order(slot) != UNFILLED).sum()
         return self.state.canvas[slot][start : start + settled].tolist()
 
-    def history(self, slot: Slot, kept: int, is_cut: bool) -> tuple[list[int], ledger.Cost]:
+    def history(self, slot: Slot, kept: int, is_cut: bool) -> tuple[list[int], Cost]:
         job, steps = self.jobs[slot], self.state.filled_at[slot]
         order = self._fill_order(slot)[:kept]
         needed = np.where(steps <= order.max(), steps, UNFILLED) if is_cut else steps

@@ -44,23 +44,16 @@ class Endings:
         """Finds the first ending in `ids`. Tokens after it do not change the result."""
         end = next((i for i, id_ in enumerate(ids) if id_ in self._end_ids), len(ids))
         text = self._tokenizer.decode(ids[:end]) if self._tokenizer else None
-        if self._tokenizer and text and self._stops_in(text):
+        if self._tokenizer and text and self.stop.position_in(text) is not None:
             decode = self._tokenizer.decode
             end = bisect.bisect(
-                range(end), False, key=lambda n: bool(self._stops_in(decode(ids[:n])))
+                range(end), False, key=lambda n: self.stop.position_in(decode(ids[:n])) is not None
             )
             text = decode(ids[:end])
-            return Ending(end, text[: min(self._stops_in(text))], "stop_string")
+            return Ending(end, text[: self.stop.position_in(text)], "stop_string")
         if end < len(ids):
             return Ending(end + 1, text, "end_token")
         return Ending(end, text, "length")
-
-    def _stops_in(self, text: str) -> list[int]:
-        """Returns where each stop string begins in the text, and where the closer ends it."""
-        start = 0 if self.stop.in_leading_space else len(text) - len(text.lstrip())
-        found = [at for string in self.stop.strings if (at := text.find(string, start)) >= 0]
-        closed = self.stop.closer(text) if self.stop.closer else None
-        return found if closed is None else [*found, closed]
 
     def _roles(self, config: ModelConfig, stop: Stop) -> TokenRoles:
         ids = np.arange(config.vocab_size)

@@ -1,42 +1,14 @@
 """What a generation costs, counted the same way for every model."""
 
 import functools
-from dataclasses import dataclass
 
 import numpy as np
 
+from dlmjax.cost import Cost
 from dlmjax.decoding.diffusion import UNFILLED
 from dlmjax.decoding.fill_rules import Schedule
 from dlmjax.decoding.samplers import Diffusion
 from dlmjax.models.config import ModelConfig
-
-
-@dataclass(frozen=True)
-class Cost:
-    """The work behind a generation or a score.
-
-    Costs add up. What samples share is counted once, so a call's sum is what the call took.
-    """
-
-    steps: int = 0
-    """As the papers count them: tokens written, or diffusion steps."""
-    passes: int = 0
-    """The forward passes behind those steps. A step that fills nothing needs none."""
-    positions: int = 0
-    """Positions that those passes need."""
-    flops: int = 0
-    """The matrix products of those positions, attention and the head included."""
-    prompt_flops: int = 0
-    """The part of `flops` that a prompt's samples share; the one numbered 0 bears it."""
-    computed_positions: float = 0.0
-    """A share of what the device computed, padding and idle slots included."""
-    seconds: float = 0.0
-    """A share of the synchronised device time, without compilation."""
-
-    def __add__(self, other: "Cost") -> "Cost":
-        return Cost(
-            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
 
 
 def flops(config: ModelConfig, *, positions: int, attended: int, predicted: int) -> int:

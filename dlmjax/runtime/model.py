@@ -16,6 +16,7 @@ import numpy as np
 
 from dlmjax.checkpoints.checkpoint import PARTS_READ_AHEAD, Checkpoint, open_checkpoint
 from dlmjax.checkpoints.tokenizer import Tokenizer
+from dlmjax.cost import Cost
 from dlmjax.decoding import presets
 from dlmjax.decoding.samplers import Autoregressive, Diffusion, Sampler, Stop
 from dlmjax.errors import DlmjaxError, require, require_count, require_type
@@ -26,7 +27,6 @@ from dlmjax.runtime.autoregressive_slots import AutoregressiveSlots
 from dlmjax.runtime.diffusion_slots import DiffusionSlots
 from dlmjax.runtime.endings import Endings
 from dlmjax.runtime.engine import Engine
-from dlmjax.runtime.ledger import Cost
 from dlmjax.runtime.programs import Program, Programs, replicate
 from dlmjax.runtime.scoring import MarkedTrace, Scored
 from dlmjax.runtime.slots import Finished, Generation, Job, Slots

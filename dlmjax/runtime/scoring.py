@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from dlmjax.checkpoints.tokenizer import STEP_MARKER, Tokenizer
+from dlmjax.cost import Cost
 from dlmjax.errors import DlmjaxError, require
 from dlmjax.kernels.arrays import ceil_div
 from dlmjax.models.config import ModelConfig
@@ -45,7 +46,7 @@ class Scored(NamedTuple):
 
     scores: list[float] | None
     """None for a trace too long for the reward model."""
-    cost: ledger.Cost
+    cost: Cost
 
 
 def mark(

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from dlmjax.cost import Cost
 from dlmjax.errors import DlmjaxError
 from dlmjax.runtime.endings import Endings, Finish
 from dlmjax.runtime.engine import Engine
-from dlmjax.runtime.ledger import Cost
 
 Slot = tuple[int, ...]
 """A device, then a place on it."""

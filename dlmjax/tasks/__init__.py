@@ -1,1 +1,1 @@
-"""Problems, prompts and graders."""
+"""Tasks: their problems, prompts and steps, and the files that they are read from."""

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 from dlmjax.errors import DlmjaxError, quoted, require
 from dlmjax.files import Json
-from dlmjax.tasks.countdown import Countdown
+from dlmjax.grading.countdown import Countdown
+from dlmjax.tasks.catalogue import countdown_asked_in, numbers_and_target
 from dlmjax.tasks.golds import gold_cell, gold_key
-from dlmjax.tasks.questions import QuestionTask, countdown_asked_in, numbers_and_target
 from dlmjax.tasks.rows import ID_COLUMNS, cell, first_column, nested_cell, optional_cell
+from dlmjax.tasks.task import Task
 
 _GOLD_COLUMNS = ("gold", "ground_truth")
 # Not `idx` and the like, since a row's number would pass for one of MBPP's task ids.
@@ -29,7 +30,7 @@ class Claim(NamedTuple):
         return self.question is not None or self.gold is not None
 
 
-def read_claim(row: Json, task: QuestionTask) -> Claim:
+def read_claim(row: Json, task: Task) -> Claim:
     """Returns what a row, or a run's entry for a problem, says about the problem."""
     columns = _TASK_ID_COLUMNS if task.is_code else ID_COLUMNS
     ids = {name: text for name in columns if (text := optional_cell(row, name).strip())}

@@ -3,26 +3,22 @@
 from collections import defaultdict
 from collections.abc import Hashable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dlmjax.errors import quoted, require
 from dlmjax.files import Json
+from dlmjax.grading.countdown import Countdown
+from dlmjax.grading.puzzle import Puzzle
 from dlmjax.settings import MAX_ROLLOUTS
+from dlmjax.tasks.catalogue import TASKS
 from dlmjax.tasks.claims import Claim, countdown_of, read_claim
-from dlmjax.tasks.countdown import Countdown
 from dlmjax.tasks.data_files import errors_at
 from dlmjax.tasks.golds import gold_key
 from dlmjax.tasks.ids import ProblemIndex
 from dlmjax.tasks.problem import Problem
-from dlmjax.tasks.questions import (
-    QUESTION_TASKS,
-    DataFiles,
-    Gold,
-    Question,
-    QuestionTask,
-)
 from dlmjax.tasks.rows import ID_COLUMNS, first_column, optional_cell
 from dlmjax.tasks.run_records import RECORD_LABELS, RunFolder, gym_problem, is_record, record_labels
+from dlmjax.tasks.task import DataFiles, Task
 
 _TEXT_COLUMNS = ("generation", "generations", "completion", "response")
 # EvalPlus prefers `solution` to `completion`. In a maths set it is the reference, not an answer.
@@ -35,15 +31,15 @@ class Solution(NamedTuple):
     labels: Json
     """The columns that tell which row it is."""
     text: str
-    gold: Gold
+    gold: Any
     question: str | None
-    finish: str | None = None
+    finish: Any = None
     """How a run's record ended, such as `length`. `too_long` means that the model wrote nothing."""
-    problem: Problem | None = None
+    problem: Puzzle | None = None
     """Set for a record of compute matching, where the problem grades a bare answer itself."""
 
 
-def read_solutions(path: Path, task: QuestionTask, files: DataFiles) -> list[Solution]:
+def read_solutions(path: Path, task: Task, files: DataFiles) -> list[Solution]:
     """Returns each row with its problem.
 
     A row that has its own gold needs no data. If it has none, or data is given, its id or its
@@ -80,9 +76,7 @@ def read_solutions(path: Path, task: QuestionTask, files: DataFiles) -> list[Sol
     return solutions
 
 
-def read_rollouts(
-    path: Path, task: QuestionTask, files: DataFiles
-) -> list[tuple[Question, list[Solution]]]:
+def read_rollouts(path: Path, task: Task, files: DataFiles) -> list[tuple[Problem, list[Solution]]]:
     """Returns each problem with its solutions, in the file's order or in a run's own."""
     solutions = read_solutions(path, task, files)
     if all("problem" in each.labels for each in solutions):  # Records are written as they finish.
@@ -109,18 +103,10 @@ def read_rollouts(
         groups[number, words, gold].append(each)
     largest = max(map(len, groups.values()))
     require(largest <= MAX_ROLLOUTS, f"{path}: a question has over {MAX_ROLLOUTS} traces")
-    return [(Question(str(group[0].question), group[0].gold), group) for group in groups.values()]
+    return [(Problem(str(group[0].question), group[0].gold), group) for group in groups.values()]
 
 
-def read_groups(
-    path: Path, task: QuestionTask, files: DataFiles
-) -> list[tuple[Question, list[str]]]:
-    """Returns what `read_rollouts` does, with only the solutions' texts."""
-    groups = read_rollouts(path, task, files)
-    return [(question, [each.text for each in solutions]) for question, solutions in groups]
-
-
-def _read_row(row: Json, task: QuestionTask) -> tuple[Solution, Claim]:
+def _read_row(row: Json, task: Task) -> tuple[Solution, Claim]:
     """Returns a row's solution, with the gold that it gives itself if any, and its claim."""
     columns = _PROGRAM_COLUMNS if task.is_code else _TEXT_COLUMNS
     column = next((name for name in columns if name in row), None)
@@ -135,7 +121,7 @@ def _read_row(row: Json, task: QuestionTask) -> tuple[Solution, Claim]:
     return Solution(labels, text, claim.gold or "", _asked(claim)), claim
 
 
-def _read_record(record: Json, task: QuestionTask, folder: RunFolder) -> tuple[Solution, Claim]:
+def _read_record(record: Json, task: Task, folder: RunFolder) -> tuple[Solution, Claim]:
     """Does for a run's record what `_read_row` does, with the problem that the run listed."""
     labels = record_labels(record)
     listed = folder.problem(labels["problem"]) or record
@@ -165,12 +151,16 @@ def _text(row: Json, column: str) -> str:
     return optional_cell(row, column)
 
 
-def _has_own_gold(claim: Claim, task: QuestionTask) -> bool:
+def _has_own_gold(claim: Claim, task: Task) -> bool:
     """Whether the claim is enough to grade by. Code needs tests, and Countdown its numbers."""
-    return isinstance(claim.gold, Countdown if task.is_countdown else str) and not task.is_code
+    return (
+        isinstance(claim.gold, Countdown if task.is_countdown else str)
+        and task.has_steps
+        and not task.is_code
+    )
 
 
-def _require_findable(claim: Claim, task: QuestionTask) -> None:
+def _require_findable(claim: Claim, task: Task) -> None:
     """Refuses a row that, without `--data`, neither has its gold nor can find it."""
     require(task.source, "its `gold` is missing or empty; fill it in, or give --data=FILE")
     require(
@@ -179,10 +169,13 @@ def _require_findable(claim: Claim, task: QuestionTask) -> None:
     )
 
 
-def _require_same_kind(run_task: str | None, task: QuestionTask, path: Path) -> None:
+def _require_same_kind(run_task: str | None, task: Task, path: Path) -> None:
     """Refuses to grade a run's programs as maths, its maths as Countdown, and so on."""
-    other = QUESTION_TASKS.get(str(run_task), task)
+    other = TASKS.get(str(run_task), task)
     require(
-        (other.is_code, other.is_countdown) == (task.is_code, task.is_countdown),
+        all(
+            getattr(other, kind) == getattr(task, kind)
+            for kind in ("is_code", "is_countdown", "has_steps")
+        ),
         f"{path} is from a run of {run_task}; give --task={run_task}",
     )

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from dlmjax.errors import DlmjaxError, quoted, require
 from dlmjax.files import Json
-from dlmjax.tasks.final_answers import last_box
+from dlmjax.grading.final_answers import last_box
 from dlmjax.tasks.rows import cell
 
 # What JSON makes of `\boxed`, `\frac`, `\times` and the like when the backslash is not doubled.

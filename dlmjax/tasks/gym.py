@@ -1,17 +1,16 @@
 """Tasks from reasoning-gym: their splits, from the generator or from a file."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import combinations
-from pathlib import Path
 from typing import NamedTuple
 
 from dlmjax.errors import DlmjaxError, require, require_choice
 from dlmjax.files import Json
-from dlmjax.tasks.countdown import Countdown
-from dlmjax.tasks.data_files import read_each
-from dlmjax.tasks.mini_sudoku import MiniSudoku
-from dlmjax.tasks.problem import Problem
+from dlmjax.grading.countdown import Countdown
+from dlmjax.grading.mini_sudoku import MiniSudoku
+from dlmjax.grading.puzzle import Puzzle
 from dlmjax.tasks.rows import cell, object_cell, optional_cell
 
 
@@ -30,36 +29,30 @@ SPLITS = {
 
 
 @dataclass(frozen=True)
-class Task:
+class Generator:
     """A reasoning-gym data set, its settings, and the class of its problems."""
 
     dataset: str
-    kind: type[Problem]
+    kind: type[Puzzle]
     settings: Mapping[str, int] = field(default_factory=dict)
 
-    def generate(self, split: str, limit: int | None = None) -> list[Problem]:
+    def generate(self, split: str, limit: int | None = None) -> list[Puzzle]:
         """Returns the first `limit` problems of a split, from the generator."""
         return list(map(self.read_row, self.rows(split, limit)))
 
     def rows(self, split: str, limit: int | None = None) -> Iterable[Json]:
         """Returns the generator's rows for a split."""
         try:
-            import reasoning_gym
+            # One of its dependencies has syntax that Python warns of.
+            with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+                import reasoning_gym
         except ImportError as error:
             raise DlmjaxError(f"making {split} problems needs reasoning-gym: {error}") from error
         seed, size = SPLITS[split]
-        size = min(size, limit or size)
+        size = (limit or size) if split == "fewshot" else min(size, limit or size)
         return reasoning_gym.create_dataset(self.dataset, seed=seed, size=size, **self.settings)
 
-    def read(self, path: Path) -> dict[str, list[Problem]]:
-        """Returns a file's problems by split. A row that names no split is a test problem."""
-        splits: dict[str, list[Problem]] = {}
-        for split, problem in read_each(path, lambda row: (_split_of(row), self.read_row(row))):
-            splits.setdefault(split, []).append(problem)
-        require("test" in splits, f"{path} holds no test problems")
-        return splits
-
-    def read_row(self, row: Json) -> Problem:
+    def read_row(self, row: Json) -> Puzzle:
         """Returns a row's problem, after checking that the row's answer solves it."""
         question, answer = cell(row, "question", strip=False), cell(row, "answer")
         problem = self.kind.from_metadata(question, answer, object_cell(row, "metadata"))
@@ -70,22 +63,23 @@ class Task:
         return problem
 
 
-TASKS = {
-    "countdown": Task("countdown", Countdown),
-    "mini_sudoku": Task("mini_sudoku", MiniSudoku),
-    "countdown4": Task(
+GENERATORS = {
+    "countdown": Generator("countdown", Countdown),
+    "mini_sudoku": Generator("mini_sudoku", MiniSudoku),
+    "countdown4": Generator(
         "countdown", Countdown, {"max_numbers": 4, "min_target": 1, "max_target": 100}
     ),
 }
 
 
-def _split_of(row: Json) -> str:
+def split_of(row: Json) -> str:
+    """Returns the split that a row of a file names. One that names none is a test problem."""
     split = optional_cell(row, "split").strip().lower() or "test"
     require_choice("split", split, SPLITS)
     return split
 
 
-def require_disjoint(splits: Mapping[str, list[Problem]]) -> None:
+def require_disjoint(splits: Mapping[str, list[Puzzle]]) -> None:
     """Refuses splits that share a problem, in any wording."""
     for (name, problems), (other_name, others) in combinations(splits.items(), 2):
         contents = {problem.content for problem in problems}

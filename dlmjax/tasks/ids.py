@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dlmjax.errors import DlmjaxError, quoted, require
+from dlmjax.grading.code.tests import Tests
+from dlmjax.grading.countdown import Countdown
+from dlmjax.tasks.catalogue import TASKS
 from dlmjax.tasks.claims import Claim
-from dlmjax.tasks.code.problems import Tests
-from dlmjax.tasks.countdown import Countdown
 from dlmjax.tasks.golds import bare_key
-from dlmjax.tasks.questions import QUESTION_TASKS, DataFiles, Question, QuestionTask
+from dlmjax.tasks.problem import Problem
 from dlmjax.tasks.rows import ID_COLUMNS
+from dlmjax.tasks.task import DataFiles, Task
 
 _FEWEST_FROM_ONE = 10
 """How many ids, running 1, 2, 3..., are taken as a sign that the file counts from 1."""
@@ -63,7 +65,7 @@ class _IdColumn:
 class ProblemIndex:
     """A task's problems, by their own ids, their row numbers and their questions."""
 
-    def __init__(self, task: QuestionTask, files: DataFiles, claims: Sequence[Claim]) -> None:
+    def __init__(self, task: Task, files: DataFiles, claims: Sequence[Claim]) -> None:
         """Loads the problems. Of a very large source, it takes as many as the claims need."""
         self._task = task
         self._file = files.data
@@ -72,10 +74,11 @@ class ProblemIndex:
             numbers = [_Id.of(text).number or 0 for each in claims for text in each.ids.values()]
             limit = max(task.default_limit, max(numbers, default=0) + 1)
         entries = task.entries(files, limit)
-        self._questions = [entry.question for entry in entries]
+        self._questions = [entry.problem for entry in entries]
         self._by_text: dict[str, list[int]] = defaultdict(list)
         ids: dict[str, dict[int, str]] = {column: {} for column in ID_COLUMNS}
-        for row, (question, own_ids) in enumerate(entries):
+        for row, entry in enumerate(entries):
+            question, own_ids = entry.problem, entry.ids
             self._by_text[_words(question.text)].append(row)
             if isinstance(question.gold, Tests):
                 ids["task_id"][row] = question.gold.task_id
@@ -88,7 +91,7 @@ class ProblemIndex:
         self._prefixes: set[str] = set()
         self._unchecked_numbers: set[int] = set()
 
-    def find(self, claim: Claim) -> Question:
+    def find(self, claim: Claim) -> Problem:
         """Returns the problem that the claim names, if it agrees with all that the claim says."""
         subject, rows = self._candidates(claim)
         disagreements = [self._disagreement(claim, row) for row in rows]
@@ -165,7 +168,7 @@ class ProblemIndex:
             return
         self._prefixes.add(prefix)
         is_sole_prefix = len(self._prefixes) == 1
-        if not parts & _names_of(QUESTION_TASKS.values()):  # The user's own name for a file.
+        if not parts & _names_of(TASKS.values()):  # The user's own name for a file.
             is_plausible = claim.is_checkable or (self._file is not None and is_sole_prefix)
         elif self._task.source is None:  # Such a task may be given a built-in task's file.
             is_named = any(part in _letters(Path(str(self._file)).name) for part in parts)
@@ -209,7 +212,7 @@ class ProblemIndex:
         return ""
 
 
-def _asks(text: str, question: Question) -> bool:
+def _asks(text: str, question: Problem) -> bool:
     """Whether the text is the question. Any wording of Countdown's numbers and target will do."""
     if isinstance(question.gold, Countdown):
         needed = Counter(map(str, (*question.gold.numbers, abs(question.gold.target))))
@@ -231,10 +234,12 @@ def _shown(gold: str | Countdown) -> str:
     return quoted(gold.compact_prompt.rstrip(":") if isinstance(gold, Countdown) else gold)
 
 
-def _names_of(tasks: Iterable[QuestionTask]) -> set[str]:
+def _names_of(tasks: Iterable[Task]) -> set[str]:
     """Returns the names under which an id may refer to any of the tasks."""
     wanted = list(tasks)
-    names = [name for name, task in QUESTION_TASKS.items() if task in wanted]
+    names = [name for name, task in TASKS.items() if task in wanted] + [
+        task.name for task in wanted
+    ]
     return set(map(_letters, names + [alias for task in wanted for alias in task.aliases]))
 
 

@@ -1,62 +1,34 @@
-"""Defines a grade, and what every task's problems offer."""
+"""A problem of any task."""
 
-import random
-from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple, Self
+import json
+from typing import Any, NamedTuple
 
 from dlmjax.files import Json
-
-Verdict = Literal["correct", "wrong", "no_answer", "timeout"]
-
-BLANK_LINE = "\n\n"
-
-
-class Grade(NamedTuple):
-    verdict: Verdict
-    answer: str | None
-    """The answer as read, to show and to vote on. None if it could not be read."""
-    strict: bool
-    """Whether it is correct and also written exactly as the question asks."""
-
-    @classmethod
-    def of(cls, answer: str, is_correct: bool, *, is_exact: bool) -> Self:
-        return cls("correct" if is_correct else "wrong", answer, is_correct and is_exact)
-
-    @classmethod
-    def unreadable(cls, text: str) -> Self:
-        """Grades text that holds no answer. With a digit in it, it is a wrong attempt."""
-        return cls("wrong" if any(map(str.isdigit, text)) else "no_answer", None, False)
+from dlmjax.grading.code.tests import Tests
+from dlmjax.grading.countdown import Countdown
+from dlmjax.grading.puzzle import Puzzle
 
 
-@dataclass(frozen=True)
-class Problem(ABC):
-    question: str
-    answer: str
+class Problem(NamedTuple):
+    """A question, and what its answers are graded against."""
 
-    @classmethod
-    @abstractmethod
-    def from_metadata(cls, question: str, answer: str, metadata: Json) -> Self:
-        """Reads reasoning-gym's metadata."""
+    text: str
+    gold: Any
+    """A text for the maths grader, a `Puzzle`, a program's `Tests`, or what your grader takes."""
 
-    @property
-    @abstractmethod
-    def content(self) -> Hashable:
-        """Returns a key that is equal for two wordings of one problem."""
+    def record(self) -> Json:
+        """Returns the problem as a run lists it. Tests are left out, since runs grade afresh."""
+        gold = self.gold
+        if isinstance(gold, Puzzle) and gold.answer:
+            return dict(vars(gold))
+        if isinstance(gold, Countdown | Tests):
+            gold = gold.target if isinstance(gold, Countdown) else gold.task_id
+        elif not isinstance(gold, str):
+            gold = json.dumps(gold, default=_as_json, sort_keys=True)
+        return {"question": self.text, "gold": gold}
 
-    @property
-    @abstractmethod
-    def compact_prompt(self) -> str:
-        """Returns the zero-shot form that the small models read."""
 
-    @abstractmethod
-    def grade(self, output: str) -> Grade: ...
-
-    @abstractmethod
-    def guess(self, generator: random.Random) -> str:
-        """Returns a legal answer, chosen blindly."""
-
-    def few_shot_prompt(self, shots: Sequence["Problem"]) -> str:
-        solved = (f"{shot.question.strip()}\nOutput: {shot.answer}{BLANK_LINE}" for shot in shots)
-        return f"{''.join(solved)}{self.question.strip()}\nOutput:"
+def _as_json(value: Any) -> object:
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)
+    return getattr(value, "__dict__", None) or str(value)

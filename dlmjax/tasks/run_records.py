@@ -8,9 +8,9 @@ from pathlib import Path
 
 from dlmjax.errors import require
 from dlmjax.files import Json, read_json
+from dlmjax.grading.puzzle import Puzzle
 from dlmjax.tasks import gym
 from dlmjax.tasks.data_files import PlacedRow, TornLineError, errors_at, read_rows
-from dlmjax.tasks.problem import Problem
 from dlmjax.tasks.rows import cell
 
 RECORD_LABELS = ("problem", "seed", "sample")
@@ -75,9 +75,9 @@ class RunFolder:
                     raise
 
 
-def gym_problem(listed: Json) -> Problem | None:
+def gym_problem(listed: Json) -> Puzzle | None:
     """Returns a problem that compute matching listed, or None for another experiment's."""
-    for task in gym.TASKS.values():
+    for task in gym.GENERATORS.values():
         names = [field.name for field in dataclasses.fields(task.kind)]
         if listed.keys() >= set(names):
             fields: Json = {name: listed[name] for name in names}

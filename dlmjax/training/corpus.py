@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dlmjax.grading.puzzle import Puzzle
 from dlmjax.progress import track
-from dlmjax.tasks.gym import SPLITS, TASKS
-from dlmjax.tasks.problem import Problem
+from dlmjax.tasks.gym import GENERATORS, SPLITS
 from dlmjax.training.alphabet import encode_padded
 from dlmjax.training.examples import Example
 
@@ -38,12 +38,12 @@ class Examples(NamedTuple):
 
 def build_corpus(
     streams: Sequence[Stream], steps: int, seed: int
-) -> tuple[list[Examples], dict[str, list[Problem]]]:
+) -> tuple[list[Examples], dict[str, list[Puzzle]]]:
     """Returns the examples of each stream, and each task's validation problems."""
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as workers:
         splits = {
-            (name, split): workers.submit(TASKS[name].generate, split)
-            for name, split in product(TASKS, SPLITS)
+            (name, split): workers.submit(GENERATORS[name].generate, split)
+            for name, split in product(GENERATORS, SPLITS)
         }
         held_out = {problem.content for made in splits.values() for problem in made.result()}
         shards = [
@@ -57,7 +57,7 @@ def build_corpus(
         for pending in shards:
             parts = [made.result() for made in track(pending, "making examples")]
             corpus.append(Examples(*map(np.concatenate, zip(*parts, strict=True))))
-    return corpus, {name: splits[name, "validation"].result() for name in TASKS}
+    return corpus, {name: splits[name, "validation"].result() for name in GENERATORS}
 
 
 def shard(

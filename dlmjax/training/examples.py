@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dlmjax.protocols.stitching.prompts import COMPACT, fill
-from dlmjax.tasks.countdown import Countdown
-from dlmjax.tasks.mini_sudoku import MiniSudoku, format_grid, is_solved
-from dlmjax.tasks.problem import Problem
+from dlmjax.grading.countdown import Countdown
+from dlmjax.grading.mini_sudoku import MiniSudoku, format_grid, is_solved
+from dlmjax.grading.puzzle import Puzzle
+from dlmjax.tasks.wording import COMPACT
 
 _ATTEMPTS_AT_ONCE = 4096
 _SYMBOLS = "+-*/"
@@ -23,7 +23,7 @@ _SUBTRACT, _DIVIDE = _SYMBOLS.index("-"), _SYMBOLS.index("/")
 class Example(NamedTuple):
     """A problem, with the prompt and the completion to learn for it."""
 
-    problem: Problem
+    problem: Puzzle
     prompt: str
     completion: str
 
@@ -64,7 +64,7 @@ def countdown_traces(generator: np.random.Generator) -> Iterator[Example]:
     for each in countdown4_chains(generator):
         problem = each.problem()
         yield Example(
-            problem, fill(COMPACT.explore, problem.compact_prompt), "\n".join(each.steps())
+            problem, COMPACT["explore"].filled(problem.compact_prompt), "\n".join(each.steps())
         )
 
 

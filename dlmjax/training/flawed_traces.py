@@ -5,9 +5,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dlmjax.protocols.stitching.prompts import COMPACT, fill
-from dlmjax.protocols.stitching.selection import Step, selectors, write_evidence
-from dlmjax.tasks.countdown_steps import check_steps
+from dlmjax.grading.countdown_steps import check_steps
+from dlmjax.methods.selectors import (
+    AllTraces,
+    BestTrace,
+    Confident,
+    ScoredStep,
+    Selector,
+    write_evidence,
+)
+from dlmjax.tasks.wording import COMPACT
 from dlmjax.training.alphabet import RIGHT_STEP_ID, WRONG_STEP_ID
 from dlmjax.training.examples import Chain, Example, countdown4_chains
 
@@ -26,13 +33,19 @@ def labelled_traces(generator: np.random.Generator) -> Iterator[Example]:
             step + chr(RIGHT_STEP_ID if is_right else WRONG_STEP_ID)
             for step, is_right in zip(steps, check_steps(problem, steps), strict=True)
         )
-        yield Example(problem, fill(COMPACT.score, problem.compact_prompt), "".join(marked))
+        yield Example(problem, COMPACT["score"].filled(problem.compact_prompt), "".join(marked))
 
 
 def answers_from_evidence(generator: np.random.Generator) -> Iterator[Example]:
     """Yields a solver's prompts, with evidence from imitated rollouts, and their right answers."""
     rng = random.Random(int(generator.integers(2**62)))
-    choices = [*selectors(0.9).values(), selectors(0.9)["stitch"]]
+    choices: list[Selector] = [
+        AllTraces(),
+        BestTrace(),
+        Confident(keeps_best_trace=False),
+        Confident(),
+        Confident(),
+    ]
     for chain in countdown4_chains(generator):
         skill = rng.uniform(0.1, 0.8)
         pool = [_scored_trace(n, chain, rng.random() < skill, rng) for n in range(_ROLLOUTS)]
@@ -45,17 +58,19 @@ def answers_without_evidence(generator: np.random.Generator) -> Iterator[Example
 
 def _solved(chain: Chain, evidence: str) -> Example:
     problem = chain.problem()
-    prompt = fill(COMPACT.solve, problem.compact_prompt, evidence) + COMPACT.solve_opening
-    return Example(problem, prompt, chain.steps()[-1].removeprefix(COMPACT.solve_opening))
+    prompt = COMPACT["solve"].filled(problem.compact_prompt, evidence) + COMPACT["solve"].opening
+    return Example(problem, prompt, chain.steps()[-1].removeprefix(COMPACT["solve"].opening))
 
 
-def _scored_trace(number: int, chain: Chain, is_right: bool, rng: random.Random) -> list[Step]:
+def _scored_trace(
+    number: int, chain: Chain, is_right: bool, rng: random.Random
+) -> list[ScoredStep]:
     """Returns a right or a flawed trace, with scores like a reward model's."""
     steps = chain.steps() if is_right else _flawed_steps(chain, rng)
     scored = []
     for index, label in enumerate(check_steps(chain.problem(), steps)):
         doubt = rng.random() if rng.random() < _MISJUDGED else rng.betavariate(0.2, 5)
-        scored.append(Step(number, index, steps[index], 1 - doubt if label else doubt))
+        scored.append(ScoredStep(number, index, steps[index], 1 - doubt if label else doubt))
     return scored
 
 

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 
 from dlmjax import stats
 from dlmjax.decoding import presets
-from dlmjax.protocols.stitching.explorer import SMALL_LLADA
-from dlmjax.protocols.stitching.prompts import COMPACT, fill
-from dlmjax.protocols.stitching.splitting import plain_steps
+from dlmjax.grading.countdown import Countdown
+from dlmjax.grading.countdown_steps import check_steps
+from dlmjax.grading.final_answers import stated_answers
+from dlmjax.grading.puzzle import Puzzle
+from dlmjax.methods.sampling import SMALL_LLADA
 from dlmjax.runtime.model import Model, load
-from dlmjax.tasks.countdown import Countdown
-from dlmjax.tasks.countdown_steps import check_steps
-from dlmjax.tasks.final_answers import stated_answers
-from dlmjax.tasks.problem import Problem
+from dlmjax.tasks.steps import plain_steps
+from dlmjax.tasks.wording import COMPACT
 from dlmjax.training.recipes import CANVAS
 
 
-def validate(model: Model, task: str, problems: Sequence[Problem]) -> float:
+def validate(model: Model, task: str, problems: Sequence[Puzzle]) -> float:
     """Returns greedy accuracy, or for a reward model its AUC on small-llada's rollouts' steps."""
     sampler = presets.greedy(model.config, CANVAS)
     if task != "countdown4":
@@ -26,7 +26,7 @@ def validate(model: Model, task: str, problems: Sequence[Problem]) -> float:
         if model.config.scores_steps:
             return step_auc(model, load("small-llada"), puzzles)
         results = model.generate(
-            [fill(COMPACT.explore, p.compact_prompt) for p in puzzles], sampler
+            [COMPACT["explore"].filled(p.compact_prompt) for p in puzzles], sampler
         )
         stated = (stated_answers(str(generation.text)) for [generation] in results)
         grades = [
@@ -39,11 +39,11 @@ def step_auc(reward_model: Model, explorer: Model, problems: Sequence[Countdown]
     """Returns the chance that a right step of a real rollout outscores a wrong one."""
     threshold, temperature = SMALL_LLADA
     sampler = presets.stitching(length=CANVAS, threshold=threshold, temperature=temperature)
-    prompts = [fill(COMPACT.explore, problem.compact_prompt) for problem in problems]
+    prompts = [COMPACT["explore"].filled(problem.compact_prompt) for problem in problems]
     traces, labels = [], []
     for problem, [rollout] in zip(problems, explorer.generate(prompts, sampler), strict=True):
         steps = plain_steps(str(rollout.text))
-        traces.append((fill(COMPACT.score, problem.compact_prompt), steps))
+        traces.append((COMPACT["score"].filled(problem.compact_prompt), steps))
         labels += check_steps(problem, steps)
     scores = [score for trace in reward_model.score_all(traces) for score in trace or ()]
     return stats.auc(scores, labels)

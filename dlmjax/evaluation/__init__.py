@@ -1,0 +1,1 @@
+"""Runs a graph of methods on a task, and summarises it. Every experiment goes through here."""

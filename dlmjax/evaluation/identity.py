@@ -1,0 +1,198 @@
+"""Describes a method's settings and code, so that equal work can be told from other work."""
+
+import ast
+import functools
+import hashlib
+import sys
+import sysconfig
+import types
+from collections.abc import Iterator, Mapping, Set
+from numbers import Real
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+
+import dlmjax
+from dlmjax.files import digest
+
+_PACKAGE = Path(dlmjax.__file__).parent
+_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+# These make no record. Problems are compared by content, and verdicts are made afresh.
+_NOT_RECORDING = (
+    *("errors", "files", "machine", "progress", "settings", "stats", "interrupts"),
+    *("evaluation.identity", "runs.folder", "runs.stage", "runs.provenance"),
+    *(
+        "tasks.generations",
+        "tasks.data_files",
+        "tasks.rows",
+        "tasks.golds",
+        "tasks.gym",
+        "tasks.catalogue",
+    ),
+    *("tasks.verdicts", "evaluation.grades"),
+)
+_MOST_LISTED = 16
+
+
+class Description:
+    """Turns any value into JSON, and gathers a digest of each piece of code that it meets."""
+
+    def __init__(self) -> None:
+        self.code: dict[str, str] = {}
+        """By a module's path for dlmjax's own, and by name for a user's."""
+        self._open: list[int] = []
+
+    def of(self, value: Any) -> Any:
+        if value is None or isinstance(value, bool | str):
+            return value
+        if isinstance(value, Real):  # A temperature of 1 is one of 1.0.
+            return int(value) if value % 1 == 0 else float(value)  # type: ignore[call-overload]
+        if id(value) in self._open:
+            return "itself"
+        self._open.append(id(value))
+        try:
+            return self._of_compound(value)
+        finally:
+            self._open.pop()
+
+    def name_of(self, definition: Any) -> str:
+        """Returns a class's or a function's name, and notes its code."""
+        name, module = definition.__qualname__, sys.modules.get(definition.__module__)
+        if definition.__module__.partition(".")[0] == "dlmjax":
+            self.code |= module_digests(definition.__module__)
+        elif _is_users(module, definition.__module__) and id(definition) not in self._open[:-1]:
+            self._open.append(id(definition))
+            content = self._of_definition(definition)
+            self._open.pop()
+            # Two lambdas, or two closures of one function, share a name.
+            names = (name + "'" * count for count in range(len(self.code) + 1))
+            name = next(n for n in names if self.code.get(n) in (None, digest(content)))
+            self.code[name] = digest(content)
+        return name
+
+    def _of_compound(self, value: Any) -> Any:
+        if isinstance(value, type | types.FunctionType):
+            cells = [cell.cell_contents for cell in getattr(value, "__closure__", None) or ()]
+            return [self.name_of(value), self.of(cells)] if cells else self.name_of(value)
+        if isinstance(value, types.MethodType):
+            return self.of([value.__func__, value.__self__])
+        if isinstance(value, functools.partial):
+            return self.of([value.func, value.args, value.keywords])
+        if isinstance(value, types.ModuleType):
+            if _is_users(value, value.__name__):
+                own = {k: v for k, v in vars(value).items() if not k.startswith("__")}
+                self.code[value.__name__] = digest(self.of(own))
+            return value.__name__
+        if isinstance(value, Mapping):
+            described = {str(self.of(key)): self.of(each) for key, each in value.items()}
+            return described if len(described) <= _MOST_LISTED else digest(described)
+        if isinstance(value, list | tuple | Set):
+            items = list(map(self.of, value))
+            items = sorted(items, key=repr) if isinstance(value, Set) else items
+            return items if len(items) <= _MOST_LISTED else digest(items)
+        if hasattr(value, "__array__"):
+            array = np.ascontiguousarray(value)
+            content = repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
+            return f"{array.dtype}{list(array.shape)} {hashlib.sha256(content).hexdigest()[:16]}"
+        if isinstance(value, dlmjax.Model):
+            return self.of([value.config, value.weights])
+        return self._of_instance(value)
+
+    def _of_instance(self, value: Any) -> Any:
+        kind = type(value)
+        is_library = not _is_users(sys.modules.get(kind.__module__), kind.__module__)
+        if wrapped := getattr(value, "__wrapped__", None):  # As by functools.cache or jax.jit
+            return self.of(wrapped)
+        if isinstance(value, PurePath | bytes) or kind.__module__ == "re":
+            return str(getattr(value, "pattern", value))
+        if is_library and not kind.__module__.startswith("dlmjax."):
+            text = repr(value)  # A library's object has state of its own, such as locks.
+            return kind.__qualname__ if " at 0x" in text else text
+        slots = {name: getattr(value, name, None) for name in getattr(kind, "__slots__", ())}
+        state = slots | getattr(value, "__dict__", {})
+        return {"type": self.name_of(kind)} | {key: self.of(each) for key, each in state.items()}
+
+    def _of_definition(self, definition: Any) -> Any:
+        """Describes compiled code, which a notebook's has too, and all that it names."""
+        if isinstance(definition, type):
+            members = {
+                name: getattr(each, "fget", None) or getattr(each, "__func__", each)
+                for name, each in vars(definition).items()
+                if name == "__call__" or not name.startswith("_abc_")
+            }
+            own = {
+                name: each
+                for name, each in members.items()
+                # Dataclasses and Python itself add the other members with such names.
+                if not name.startswith("__") or _has_source(each)
+            }
+            return [self.of(definition.__bases__), *map(self.of, own.items())]
+        code, scope = definition.__code__, definition.__globals__
+        named = {name: scope[name] for name in _names(code) if name in scope}
+        defaults = definition.__defaults__, definition.__kwdefaults__
+        return [_instructions(code, definition.__doc__), self.of(defaults), self.of(named)]
+
+
+@functools.cache
+def module_digests(root: str, ignored: tuple[str, ...] = _NOT_RECORDING) -> dict[str, str]:
+    """Returns a digest of a module of dlmjax's, and of each that it imports, however indirectly."""
+    digests, waiting = {}, [root]
+    while waiting:
+        path = _PACKAGE.joinpath(*waiting.pop().split(".")[1:]).with_suffix(".py")
+        name = path.relative_to(_PACKAGE.parent).as_posix()
+        if name not in digests and path.is_file():
+            digests[name], imported = _read_module(path)
+            waiting += (each for each in imported if each.removeprefix("dlmjax.") not in ignored)
+    return digests
+
+
+@functools.cache
+def _read_module(path: Path) -> tuple[str, list[str]]:
+    """Returns a digest that comments, docstrings and layout do not change, and the imports."""
+    tree, imported = ast.parse(path.read_bytes()), []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and str(node.module).startswith("dlmjax"):
+            imported += [str(node.module), *(f"{node.module}.{each.name}" for each in node.names)]
+    return digest(_outline(tree)), imported
+
+
+def _outline(node: Any) -> Any:
+    """Returns a syntax tree as lists, without the empty fields that differ between Pythons."""
+    if isinstance(node, list):
+        is_text = [isinstance(n, ast.Expr) and isinstance(n.value, ast.Constant) for n in node]
+        return [_outline(each) for each, skipped in zip(node, is_text, strict=True) if not skipped]
+    if not isinstance(node, ast.AST):
+        return node
+    fields = ((name, each) for name, each in ast.iter_fields(node) if each not in (None, []))
+    return [type(node).__name__, *([name, _outline(each)] for name, each in fields)]
+
+
+def _is_users(module: types.ModuleType | None, name: str) -> bool:
+    file = getattr(module, "__file__", None)
+    is_library = name.partition(".")[0] in (*sys.stdlib_module_names, "dlmjax")
+    is_installed = bool(file and file.startswith(_INSTALLED)) or bool(module and not file)
+    return name == "__main__" or not (is_library or is_installed)
+
+
+def _has_source(member: object) -> bool:
+    """Whether it is a function that someone wrote, and not one that `dataclass` made."""
+    if not isinstance(member, types.FunctionType) or hasattr(member, "__wrapped__"):
+        return False
+    return "__create_fn__" not in member.__code__.co_qualname
+
+
+def _names(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        yield from _names(constant) if isinstance(constant, types.CodeType) else ()
+
+
+def _instructions(code: types.CodeType, docstring: str | None = None) -> list[object]:
+    def constant(value: object) -> object:
+        if isinstance(value, types.CodeType):
+            return _instructions(value)
+        return sorted(map(repr, value)) if isinstance(value, frozenset) else repr(value)
+
+    constants = [constant(None if each is docstring else each) for each in code.co_consts]
+    return [code.co_code.hex(), code.co_names, constants]

@@ -1,0 +1,1 @@
+"""Reads and judges answers: maths, puzzles, and programs in their sandbox."""

@@ -1,1 +1,0 @@
-"""The compute-matched comparison of a diffusion model with autoregressive best-of-k."""

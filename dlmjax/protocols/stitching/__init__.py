@@ -1,1 +1,0 @@
-"""Reward-guided stitching: explore, split, score, stitch, solve, grade."""

@@ -1,0 +1,47 @@
+"""A finished run, read without JAX."""
+
+import functools
+from pathlib import Path
+
+from dlmjax.errors import DlmjaxError, require
+from dlmjax.runs import encoding, format_1
+from dlmjax.runs.folder import CONFIG, OUTCOMES, SUMMARY, Run
+from dlmjax.runs.summary import AllOutcomes, Summary
+
+
+class FinishedRun(Run):
+    """A run folder with its summary. One that has lost any of its parts is refused."""
+
+    def __init__(self, folder: Path) -> None:
+        _require_run(folder)
+        super().__init__(folder)
+        for name in (SUMMARY, OUTCOMES):
+            self.require_part((folder / name).exists(), name)
+        upgrade = functools.partial(format_1.upgrade_summary, settings=self.config.settings)
+        self.summary = encoding.read(folder / SUMMARY, Summary, upgrade)
+        self.rows = {row.name: row for row in self.summary.rows}
+        self.questions = sorted(self.problems, key=lambda record: record.problem)
+        outcomes, count = encoding.read(folder / OUTCOMES, AllOutcomes).rows, self.summary.rows[0].n
+        lengths = [(len(each.scores), len(each.answers)) for each in outcomes]
+        self.require_part(lengths == [(count, count)] * len(self.rows), f"some of {OUTCOMES}")
+        self.outcomes = dict(zip(self.rows, outcomes, strict=True))
+        numbers = [each.problem for each in self.questions]
+        self.require_part(numbers == list(range(count)), "some of problems.jsonl")
+
+    def first_seed(self, stage: str) -> int:
+        """The seed of a stage's records that go with the run's first."""
+        if stage in self.provenance:
+            return self.summary.seeds[0] if self.provenance[stage].is_seeded else 0
+        return 0 if stage in format_1.SEEDLESS else self.summary.seeds[0]
+
+    def require_part(self, is_there: object, part: str) -> None:
+        advice = "run its command again, which keeps all finished work"
+        require(is_there, f"{self.folder} lacks {part}; {advice}")
+
+
+def _require_run(folder: Path) -> None:
+    require(folder.exists(), f"{folder} does not exist")
+    if not (folder / CONFIG).is_file():
+        inside = [*folder.glob("*/problems*.jsonl"), *folder.glob("runs/*/problems*.jsonl")]
+        hint = f"; it holds some, such as {min(inside).parent}" if inside else ""
+        raise DlmjaxError(f"{folder} is not a run folder{hint}")
