@@ -6,8 +6,7 @@ import pytest
 from hypothesis import settings
 
 import dlmjax
-from dlmjax.protocols.stitching.experiment import run_stitching
-from tests.support import GOLDEN, SMALL_STITCH
+from tests.support import GOLDEN, SMALL_STITCH, run_experiment
 
 pytest_plugins = ["tests.skips"]
 
@@ -44,4 +43,4 @@ def small_dream():
 @pytest.fixture(scope="session")
 def stitch_run(tmp_path_factory):
     """A finished run's folder and summary. Its users share the `stitch` group, so it runs once."""
-    return run_stitching(replace(SMALL_STITCH, out=str(tmp_path_factory.mktemp("stitch"))))
+    return run_experiment(replace(SMALL_STITCH, out=str(tmp_path_factory.mktemp("stitch"))))

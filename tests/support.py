@@ -11,9 +11,13 @@ import numpy as np
 import pytest
 
 import dlmjax
+from dlmjax.evaluation.execution import Execution
+from dlmjax.files import read_json
 from dlmjax.models.config import ExpertsConfig, ModelConfig
 from dlmjax.models.weights import random_weights
-from dlmjax.runs.stage import Stage
+from dlmjax.papers import compute_matching, stitching
+from dlmjax.papers.released import recognise
+from dlmjax.runs.folder import SUMMARY
 from dlmjax.settings import Stitch
 
 ROOT = Path(__file__).parent.parent
@@ -63,15 +67,30 @@ def reference_data(name):
     return str(reference(f"data/{name}.jsonl.gz"))
 
 
+def run_experiment(settings, earlier=()):
+    """Runs either paper's settings. Returns the folder, and the summary if no shard is left."""
+    paper = stitching if isinstance(settings, Stitch) else compute_matching
+    execution = Execution(paper.experiment(settings), recognise, earlier)
+    return execution.folder, read_json(execution.folder / SUMMARY) if execution.run() else None
+
+
+def stage_records(folder, stage):
+    """A stage's lines, from every shard's file, as dictionaries."""
+    paths = sorted([*folder.glob(f"{stage}.jsonl"), *folder.glob(f"{stage}.shard-*.jsonl")])
+    return [json.loads(line) for path in paths for line in path.read_bytes().splitlines()]
+
+
 def lasting_records(folder):
     """Every stage's records, less what depends on the clock or on the batch."""
     stages = {path.name.partition(".")[0] for path in folder.glob("*.jsonl")} - {"calibration"}
-    found = {name: list(Stage(folder / f"{name}.jsonl")) for name in stages}
+    found = {name: stage_records(folder, name) for name in stages}
     for record in (record for records in found.values() for record in records):
+        record.pop("inputs", None)  # A digest of unrounded scores
         for name in ("seconds", "computed_positions"):
             record.get("cost", {}).pop(name, None)
-        if "scores" in record:
-            record["scores"] = np.round(record["scores"], 2).tolist()
+        for step in record.get("steps", ()):
+            if "score" in step:
+                step["score"] = round(step["score"], 2)
     return {name: sorted(map(json.dumps, records)) for name, records in found.items()}
 
 

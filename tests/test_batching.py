@@ -227,7 +227,7 @@ def test_a_bad_own_length_is_refused(case, prompt, length, message):
 
 def test_the_documented_schedule_is_the_one_that_runs(monkeypatch, capsys):
     if devices.has_accelerator() or devices.count() > 1:
-        pytest.skip("the example is for one CPU device")
+        pytest.skip("the example is for one CPU device, and no GPU")
     page = (ROOT / "docs" / "scheduler.md").read_text()
     rows, receive = [], DiffusionSlots._receive
 

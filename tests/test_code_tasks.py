@@ -7,20 +7,20 @@ import textwrap
 from dataclasses import replace
 
 import pytest
+from dlmjax.protocols.stitching import explorer, roles
+from dlmjax.protocols.stitching.experiment import run_stitching
+from dlmjax.protocols.stitching.splitting import code_lines, plan_lines
 
 from dlmjax import DlmjaxError, Model
 from dlmjax.checkpoints import families
 from dlmjax.checkpoints.export import export
 from dlmjax.cli.main import main
-from dlmjax.protocols.stitching import explorer, roles
-from dlmjax.protocols.stitching.experiment import run_stitching
-from dlmjax.protocols.stitching.splitting import code_lines, plan_lines
-from dlmjax.runs.stage import Stage
-from dlmjax.runtime.scoring import mark_lines
-from dlmjax.settings import Grading, Stitch
 from dlmjax.grading.code import problems
 from dlmjax.grading.code.grading import grade_programs
 from dlmjax.grading.code.programs import has_closed_block, program_in
+from dlmjax.runs.stage import Stage
+from dlmjax.runtime.scoring import mark_lines
+from dlmjax.settings import Grading, Stitch
 from dlmjax.tasks.questions import QUESTION_TASKS, DataFiles
 from dlmjax.tasks.rows import list_cell
 from dlmjax.training import alphabet

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-
-from dlmjax import DlmjaxError, Model
-from dlmjax.checkpoints.sources import BUNDLED
 from dlmjax.protocols.compute_match.calibration import Calibration
 from dlmjax.protocols.compute_match.experiment import compute_match
 from dlmjax.protocols.compute_match.plan import make_plan
+
+from dlmjax import DlmjaxError, Model
+from dlmjax.checkpoints.sources import BUNDLED
 from dlmjax.runs.stage import Stage
 from dlmjax.settings import ComputeMatch
 from tests.support import ROOT, SMOLLM, reference_rows

@@ -11,8 +11,8 @@ import pyarrow.parquet
 import pytest
 
 from dlmjax import DlmjaxError
-from dlmjax.tasks import data_files
 from dlmjax.grading.countdown import Countdown
+from dlmjax.tasks import data_files
 from dlmjax.tasks.gym import TASKS
 from dlmjax.tasks.questions import QUESTION_TASKS, DataFiles, Question, QuestionTask
 

@@ -6,10 +6,10 @@ import textwrap
 import pytest
 
 from dlmjax.cli.main import main
-from dlmjax.settings import Grading
 from dlmjax.grading.code import parsing, problems
 from dlmjax.grading.code.grading import grade_programs
 from dlmjax.grading.code.programs import program_in, runnable_program
+from dlmjax.settings import Grading
 from tests.support import ROOT
 
 CASES = ROOT / "tests" / "cases"

@@ -9,6 +9,8 @@ import sys
 
 import numpy as np
 import pytest
+from dlmjax.reports.compute_match_table import verdict_sentence
+from dlmjax.reports.finished_run import FinishedRun
 from selenium import webdriver
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.select import Select
@@ -16,8 +18,6 @@ from selenium.webdriver.support.select import Select
 from dlmjax.cli.main import main
 from dlmjax.reports import markup
 from dlmjax.reports.comparison import Comparison
-from dlmjax.reports.compute_match_table import verdict_sentence
-from dlmjax.reports.finished_run import FinishedRun
 from dlmjax.reports.sheet import Sheet, Table
 from dlmjax.runs.stage import Stage
 

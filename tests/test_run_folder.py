@@ -4,9 +4,9 @@ import json
 import resource
 
 import pytest
+from dlmjax.protocols.setup import version_notes
 
 from dlmjax import DlmjaxError
-from dlmjax.protocols.setup import version_notes
 from dlmjax.runs.folder import open_run
 from dlmjax.runs.stage import Stage
 from dlmjax.settings import Shard

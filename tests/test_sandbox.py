@@ -12,11 +12,11 @@ import uuid
 import psutil
 import pytest
 
-from dlmjax.machine import core_count
-from dlmjax.settings import Grading
 from dlmjax.grading.code import bubblewrap, problems
 from dlmjax.grading.code.grading import grade_programs
 from dlmjax.grading.code.sandbox import Sandbox
+from dlmjax.machine import core_count
+from dlmjax.settings import Grading
 from tests.support import ROOT
 
 pytestmark = pytest.mark.needs_sandbox

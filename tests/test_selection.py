@@ -1,12 +1,12 @@
 """Which steps the solver sees."""
 
 import pytest
+from dlmjax.protocols.stitching import selection
+from dlmjax.protocols.stitching.selection import as_trace, best_trace, selectors, within_limits
 from hypothesis import given
 from hypothesis import strategies as st
 
 from dlmjax import DlmjaxError
-from dlmjax.protocols.stitching import selection
-from dlmjax.protocols.stitching.selection import as_trace, best_trace, selectors, within_limits
 
 
 def pool_of(*scores):

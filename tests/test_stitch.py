@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-
-import dlmjax
-from dlmjax import DlmjaxError, Model
-from dlmjax.cli.main import main
 from dlmjax.protocols.stitching import roles
 from dlmjax.protocols.stitching.experiment import run_stitching
 from dlmjax.protocols.stitching.prompts import Wording, fill
 from dlmjax.protocols.stitching.selection import Confident, as_trace
+
+import dlmjax
+from dlmjax import DlmjaxError, Model
+from dlmjax.cli.main import main
 from dlmjax.runs.stage import Stage
 from dlmjax.settings import STITCH_METHODS, TIMED_METHODS, Stitch
 from dlmjax.tasks.questions import Question

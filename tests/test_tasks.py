@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from dlmjax import DlmjaxError
 from dlmjax.grading.arithmetic import read_expression
 from dlmjax.grading.countdown import Countdown
-from dlmjax.tasks.gym import GENERATORS, require_disjoint
 from dlmjax.grading.mini_sudoku import MiniSudoku
+from dlmjax.tasks.gym import GENERATORS, require_disjoint
 from tests.support import reference, reference_rows
 
 GRID = "3 2 4 1\n1 4 2 3\n2 3 1 4\n4 1 3 2"
@@ -105,7 +105,9 @@ def test_countdown_agrees_with_reasoning_gym_on_legal_expressions(text, miss):
 def test_strict_verdicts_on_guesses_agree_with_reasoning_gym(name):
     dataset, generator = reasoning_gym.create_dataset(name, size=12, seed=1), random.Random(0)
     for item in dataset:
-        problem = GENERATORS[name].kind.from_metadata(item["question"], item["answer"], item["metadata"])
+        problem = GENERATORS[name].kind.from_metadata(
+            item["question"], item["answer"], item["metadata"]
+        )
         for text in [item["answer"], *(problem.guess(generator) for _ in range(20))]:
             assert problem.grade(text).strict == (dataset.score_answer(text, item) == 1)
 
