@@ -31,7 +31,7 @@ TASKS_KEY = "dlmjax_tasks"
 PARTS_READ_AHEAD = 4
 """How many layers are read while one is used, each by a thread. Each holds host memory."""
 
-_TRAINING_STAGE = re.compile(r"(?<=[-_.])(base|instruct|chat|sft)(?![a-z])")
+_TRAINING_STAGE = re.compile(r"(?<![a-z])(base|instruct|chat|sft)(?![a-z])")
 
 
 @dataclass(frozen=True)

@@ -103,7 +103,7 @@ class Prompter:
         return not (self.is_chat or self.is_small)
 
     def _compact(self, problem: Problem) -> str:
-        """Returns the question as the small models know it, or refuses one that they cannot read."""
+        """Returns the question as the small models know it, or refuses it."""
         if isinstance(problem.gold, Puzzle):
             return problem.gold.compact_prompt
         found = _COMPACT_COUNTDOWN.fullmatch(problem.text.strip())

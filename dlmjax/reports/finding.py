@@ -100,9 +100,7 @@ def _budgets(rows: Sequence[Row]) -> str:
         return f"{name} needs a larger pool to tell"
     if len(verdicts) == 1:
         [(verdict, budgets)] = verdicts.items()
-        return f"{name} is {verdict} under every budget" + " that the pool covers" * (
-            len(budgets) < len(rows)
-        )
+        return f"{name} is {verdict} under every budget" + " shown" * (len(budgets) < len(rows))
     clauses = [f"{verdict} under {_joined(budgets)}" for verdict, budgets in verdicts.items()]
     return f"{name} is {_joined(clauses, ', ', ', but ')}"
 

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
 
+from dlmjax.cost import Cost
 from dlmjax.files import Json
 from dlmjax.runs.records import Answer
 
@@ -85,6 +86,8 @@ def record_upgrader(stage: str, rollouts: Callable[[], Iterable[Answer]]) -> Cal
             return scored(record)
         if stage == "rsd" and any("draft_score" in step for step in record.get("steps", ())):
             return speculated(record)
+        if stage == "random" and "cost" not in record:
+            return record | {"cost": asdict(Cost())}
         is_solvers = "evidence" in record or stage in ("solver_alone", "solver_vote")
         if is_solvers and "inputs" not in record and "cost" in record:
             return {"solver_tokens": record["cost"]["steps"]} | record
