@@ -1,4 +1,4 @@
-"""The documentation's examples run, and its links lead somewhere."""
+"""The documentation's examples run, the released ones too, and its links lead somewhere."""
 
 import re
 from unittest import mock
@@ -7,16 +7,25 @@ import pytest
 
 from dlmjax.checkpoints.families import FAMILIES
 from dlmjax.tasks.questions import QUESTION_TASKS
-from tests.support import ROOT
+from tests.support import ROOT, SMOLLM
 
 PAGES = {page.name: page for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))}
-EXAMPLES = {
-    f"{name}-{number}": example
-    for name, page in sorted(PAGES.items())
-    for number, example in enumerate(
-        re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-    )
+RELEASED = ROOT / "tests" / "formats" / "examples-0.1.0.md"
+
+
+def examples_in(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+NAMES = {
+    example: f"{page.name}-{number}"
+    for page in (RELEASED, *sorted(PAGES.values()))
+    for number, example in enumerate(examples_in(page))
 }
+EXAMPLES = [
+    pytest.param(example, id=name, marks=[pytest.mark.needs_smollm] * (SMOLLM in example))
+    for example, name in NAMES.items()
+]
 
 
 @pytest.fixture
@@ -27,11 +36,16 @@ def registries_restored():
     FAMILIES[:] = families
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_an_example_runs_and_prints(name, capsys, tmp_path, monkeypatch, registries_restored):
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_an_example_runs_and_prints(example, capsys, tmp_path, monkeypatch, registries_restored):
     monkeypatch.chdir(tmp_path)
-    exec(EXAMPLES[name], {"__name__": "__main__"})
+    exec(example, {"__name__": "__main__"})
     assert capsys.readouterr().out
+
+
+def test_the_tutorials_examples_are_short():
+    lengths = [example.count("\n") for example in examples_in(PAGES["tutorial.md"])]
+    assert len(lengths) == 4 and max(lengths) <= 25
 
 
 @pytest.mark.parametrize("name", sorted(PAGES))

@@ -101,7 +101,10 @@ def test_the_small_models_get_only_wording_that_they_can_read():
         prompter = setup.prompter("small-qwen")
         return prompter.text(setup.problems[0], prompter.template("explore"))
 
-    worded = "Write an expression that equals 16 and uses each of the numbers 5, 31, 2, 8 exactly once, with + - * / and brackets."
+    worded = (
+        "Write an expression that equals 16 and uses each of the numbers 5, 31, 2, 8 exactly once, "
+        "with + - * / and brackets."
+    )
     assert compact(worded) == compact("16 from 2 5 8 31") == "steps to 16 from 31 8 5 2:"
     for question in ("Make 16 from 31, 8, 5 and 2.", "16 from 8 2:"):
         with pytest.raises(DlmjaxError, match="such as '16 from 31 8 5 2:'"):
