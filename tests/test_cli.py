@@ -1,6 +1,7 @@
 """The commands, as a user types them."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -20,6 +21,36 @@ def test_help_shows_only_that_commands_flags(command, capsys):
     assert ("--max_k" in printed) == (command in ("compute-match", "reproduce"))
     assert ("--source" in printed) == (command == "convert")
     assert "--verbosity" not in printed
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_has_an_example_first_and_the_clusters_flags_last(command, capsys):
+    assert main([command, "--help"]) == 0
+    _, examples, *topics, _ = capsys.readouterr().out.split("\n\n")
+    assert all(line.strip().startswith(f"dlmjax {command} ") for line in examples.splitlines())
+    cluster = re.compile(r"^  --(?:shards?|slurm|partition|gpus|cpus|minutes|sbatch) ", re.M)
+    assert not any(map(cluster.search, topics[:-1]))
+    has_cluster = command in ("evaluate", "compute-match", "stitch", "reproduce")
+    assert bool(cluster.search(topics[-1])) == topics[-1].startswith("Cluster:") == has_cluster
+
+
+def test_only_the_command_line_can_turn_the_sandbox_off(tmp_path, capsys):
+    traces = ROOT / "tests" / "cases" / "files" / "rollouts_gold_spelling.jsonl"
+    flags = ["--models=small", "--task=custom", f"--rollouts={traces}", "--unsafe_no_sandbox"]
+    assert main(["stitch", *flags, f"--out={tmp_path}/run"]) == 0
+    saved = (tmp_path / "run" / "flags.txt").read_text()
+    assert f"--rollouts={traces}\n" in saved
+    assert "sandbox" not in saved + (tmp_path / "run" / "config.json").read_text()
+
+    again = ["stitch", f"--flagfile={tmp_path}/flags.txt", f"--out={tmp_path}/again"]
+    for flag in ("--unsafe_no_sandbox", "--unsafe_no_sandbox=True"):
+        (tmp_path / "flags.txt").write_text(f"{saved}{flag}\n")
+        for typed in ([], ["--unsafe_no_sandbox=false"], ["--nounsafe_no_sandbox"]):
+            capsys.readouterr()
+            assert main([again[0], *typed, *again[1:]]) == 1
+            [line] = capsys.readouterr().err.splitlines()
+            assert "--unsafe_no_sandbox counts only on the command line" in line
+            assert not (tmp_path / "again").exists()
 
 
 def test_help_imports_no_jax_and_generating_no_pytorch():
@@ -97,6 +128,12 @@ def test_benchmark(tmp_path, capsys):
         ("stitch --models=small --task=mbpp --methods=vote", "programs have no vote"),
         ("stitch --models=small --methods=rsd --draft=llada", "needs an autoregressive one"),
         ("stitch --models=small --length=512", "problem 0 of"),
+        ("stitch --models=small --data=", "--data must not be empty"),
+        ("compute-match --data=", "--data must not be empty"),
+        ("evaluate --model=small-qwen --task=countdown4 --data=", "--data must not be empty"),
+        ("grade --task=gsm8k --generations=x.csv --data=", "--data must not be empty"),
+        ("reproduce --what=all --data=", "--data must not be empty"),
+        ("reproduce --what=all --data=countdown=", "--data must be NAME=PATH"),
         ("stitch --shard=4/3", "--shard must be I/N"),
         ("stitch --shard=0/0", "--shard must be I/N"),
         ("stitch --partition=gpu", "--partition is only for --slurm"),

@@ -7,24 +7,31 @@ import textwrap
 from dataclasses import replace
 
 import pytest
-from dlmjax.protocols.stitching import explorer, roles
-from dlmjax.protocols.stitching.experiment import run_stitching
-from dlmjax.protocols.stitching.splitting import code_lines, plan_lines
 
 from dlmjax import DlmjaxError, Model
 from dlmjax.checkpoints import families
 from dlmjax.checkpoints.export import export
 from dlmjax.cli.main import main
-from dlmjax.grading.code import problems
 from dlmjax.grading.code.grading import grade_programs
 from dlmjax.grading.code.programs import has_closed_block, program_in
-from dlmjax.runs.stage import Stage
+from dlmjax.methods import stitch
 from dlmjax.runtime.scoring import mark_lines
 from dlmjax.settings import Grading, Stitch
-from dlmjax.tasks.questions import QUESTION_TASKS, DataFiles
+from dlmjax.tasks import code_problems
+from dlmjax.tasks.catalogue import TASKS
 from dlmjax.tasks.rows import list_cell
+from dlmjax.tasks.steps import code_lines, plan_lines
+from dlmjax.tasks.task import DataFiles
 from dlmjax.training import alphabet
-from tests.support import TINY, TINY_EXPERTS, random_model, reference_data, reference_rows
+from tests.support import (
+    TINY,
+    TINY_EXPERTS,
+    random_model,
+    reference_data,
+    reference_rows,
+    run_experiment,
+    stage_records,
+)
 
 CODE = "def nth(n):\n    return n\n"
 HUMANEVAL = {
@@ -42,7 +49,7 @@ MBPP = {
 
 
 def by_task_id(task, name):
-    questions = QUESTION_TASKS[task].questions(DataFiles(reference_data(name)))
+    questions = TASKS[task].problems(DataFiles(reference_data(name)))
     return {tests.task_id: tests for _, tests in questions}
 
 
@@ -169,7 +176,7 @@ def test_real_programs_get_the_verdicts_of_their_rerun():
 @pytest.mark.skipif(sys.platform != "linux", reason="code tasks need Linux")
 def test_without_bubblewrap_code_runs_only_when_asked(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    cases = [("def f(n): return 2 * n", problems.mbpp(MBPP, is_plus=True)[1])]
+    cases = [("def f(n): return 2 * n", code_problems.mbpp(MBPP, is_plus=True)[1])]
     with pytest.raises(DlmjaxError, match=r"apt-get install bubblewrap.*--unsafe_no_sandbox"):
         verdicts(cases)
     assert grade_programs(cases, Grading(unsafe_no_sandbox=True))[0].verdict == "correct"
@@ -226,19 +233,17 @@ def random_models(tmp_path_factory):
 def test_a_code_task_runs_through_every_stage(
     task, row, methods, random_models, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(roles, "_PROGRAM_LENGTH", 8)
-    monkeypatch.setattr(roles, "_REASONING_CONTEXT", 200)
-    monkeypatch.setattr(explorer, "_LENGTH", 8)
+    monkeypatch.setattr(stitch, "_PROGRAM_LENGTH", 8)
     data = write_rows(tmp_path / "data.jsonl", row)
-    settings = Stitch(
-        task=task, data=data, samples=1, block_length=4, cache="none", **random_models
-    )
-    folder, summary = run_stitching(replace(settings, out=f"{tmp_path}/run"))
+    sizes = {"samples": 1, "length": 8, "block_length": 4, "solver_length": 8}
+    settings = Stitch(task=task, data=data, cache="none", **sizes, **random_models)
+    folder, summary = run_experiment(replace(settings, out=f"{tmp_path}/run"))
     assert [row["method"] for row in summary["rows"]] == methods.split()
     assert ("base_accuracy" in summary["rows"][0]) == (task == "mbppplus")
     assert summary["grading_limits"]["sandboxed"]
-    [scored], [stitched] = (Stage(folder / f"{name}.jsonl") for name in ("score", "stitch"))
-    assert len(scored["scores"]) == len(scored["steps"]) == len(stitched["evidence"]) > 0
+    [scored], [stitched] = (stage_records(folder, name) for name in ("score", "stitch"))
+    scores = [step["score"] for step in scored["steps"] if "score" in step]
+    assert len(scores) == len(scored["steps"]) == len(stitched["evidence"]) > 0
     assert stitched["text"].startswith("```python\n")
 
 
@@ -247,4 +252,4 @@ def test_a_missing_sandbox_is_reported_before_any_generation(random_models, tmp_
     monkeypatch.delattr(Model, "from_checkpoint")
     data = write_rows(tmp_path / "data.jsonl", MBPP)
     with pytest.raises(DlmjaxError, match="bubblewrap"):
-        run_stitching(Stitch(task="mbpp", data=data, out=f"{tmp_path}/run", **random_models))
+        run_experiment(Stitch(task="mbpp", data=data, out=f"{tmp_path}/run", **random_models))

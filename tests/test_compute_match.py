@@ -1,6 +1,7 @@
 """The experiment, end to end on the small models."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -8,15 +9,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from dlmjax.protocols.compute_match.calibration import Calibration
-from dlmjax.protocols.compute_match.experiment import compute_match
-from dlmjax.protocols.compute_match.plan import make_plan
 
-from dlmjax import DlmjaxError, Model
-from dlmjax.checkpoints.sources import BUNDLED
+from dlmjax.errors import DoesNotFitError
+from dlmjax.evaluation import calibration
+from dlmjax.evaluation.calibration import Calibration
+from dlmjax.papers.compute_matching import experiment
+from dlmjax.runs.records import Timing
 from dlmjax.runs.stage import Stage
 from dlmjax.settings import ComputeMatch
-from tests.support import ROOT, SMOLLM, reference_rows
+from tests.support import ROOT, SMOLLM, reference_rows, run_experiment, stage_records
 
 pytestmark = pytest.mark.xdist_group("compute_match")
 
@@ -43,12 +44,10 @@ def copied(finished, tmp_path):
     return folder, ComputeMatch(**stored | {"out": str(folder)})
 
 
-def records(folder, stage):
-    return list(Stage(folder / f"{stage}.jsonl"))
-
-
 def answers(folder, stage):
-    return sorted((r["problem"], r["seed"], r["sample"], r["ids"]) for r in records(folder, stage))
+    return sorted(
+        (r["problem"], r["seed"], r["sample"], r["ids"]) for r in stage_records(folder, stage)
+    )
 
 
 def summary_of(folder):
@@ -59,9 +58,10 @@ def test_the_script_prints_and_saves_every_method_and_budget(finished):
     folder, printed = finished
     assert printed.startswith("Models: small, as asked.\n")
     assert all(text in printed for text in ["small-qwen", "small-dream", *BUDGETS])
-    assert "steps is 8; the paper's is 64" in printed
+    assert "steps is 8, not 64" in " ".join(printed.split())
     assert (folder / "scaling.png").read_bytes().startswith(b"\x89PNG")
-    assert "budget" in (folder / "report.html").read_text().partition('id="verdict">')[2][:40]
+    finding = (folder / "report.html").read_text().partition('id="finding">')[2].partition("<")[0]
+    assert "At the same compute, ar_best_of_k, which needs a verifier," in finding
     rows = summary_of(folder)["rows"]
     assert [(row["method"], row.get("budget")) for row in rows] == [
         ("diffusion", None),
@@ -76,9 +76,41 @@ def test_the_script_prints_and_saves_every_method_and_budget(finished):
     assert all(row["n"] == 6 and row["ci"][0] <= row["accuracy"] <= row["ci"][1] for row in rows)
 
 
+def test_the_default_tables_hold_no_row_over_its_pool(finished):
+    folder, printed = finished
+    rows = summary_of(folder)["rows"]
+    covered = {(r["method"], r["budget"]) for r in rows if "budget" in r and r["k"] <= 4}
+    assert ("ar_best_of_k", "flops") not in covered
+    for text in (printed, re.sub("<.*?>", " ", (folder / "report.html").read_text())):
+        assert set(re.findall(rf"^ *(\w+) +({'|'.join(BUDGETS)}) +\d", text, re.M)) == covered
+        assert f"--max_k={max(row['k'] for row in rows)} extends" in " ".join(text.split())
+
+
+def test_a_passing_lack_of_memory_does_not_cap_k_for_good(copied, monkeypatch):
+    folder, settings = copied
+    timings = [each for each in stage_records(folder, "calibration") if each["measure"] != "batch"]
+    lines = (json.dumps(each | {"seconds": 1.0}) + "\n" for each in timings)
+    (folder / "calibration.jsonl").write_text("".join(lines))
+
+    def batched(most):
+        """The batched budget where 20 samples take as long as diffusion, and `most` fit."""
+
+        def timed(call, _):
+            if (k := call.keywords["samples"]) > most:
+                raise DoesNotFitError("out of memory")
+            return None, k / 20
+
+        monkeypatch.setattr(calibration, "warm_seconds", timed)
+        row = next(r for r in run_experiment(settings)[1]["rows"] if r.get("budget") == "batched")
+        return row["k"], row["memory_bound"]
+
+    assert batched(most=3) == (3, True)
+    assert batched(most=1000) in [(19, False), (20, False)]
+
+
 def test_the_summary_follows_from_the_records(finished):
     folder, _ = finished
-    grades = records(folder, "grades")
+    grades = stage_records(folder, "grades")
 
     def correct(stage):
         own = sorted(
@@ -107,7 +139,7 @@ def test_a_finished_run_is_summarised_again_without_weights(copied, monkeypatch)
     folder, settings = copied
     before = summary_of(folder)
     monkeypatch.delattr(Model, "from_checkpoint")
-    compute_match(settings)
+    run_experiment(settings)
     assert summary_of(folder) == before
 
 
@@ -116,7 +148,7 @@ def test_an_interrupted_run_resumes_and_a_larger_pool_extends_it(copied):
     unbroken = answers(folder, "ar_pool")
     pool = folder / "ar_pool.jsonl"
     pool.write_bytes(pool.read_bytes()[: pool.stat().st_size // 3])
-    _, summary = compute_match(replace(settings, max_k=5))
+    _, summary = run_experiment(replace(settings, max_k=5))
     resumed = answers(folder, "ar_pool")
     assert len(resumed) == 6 * 2 * 5
     assert [answer for answer in resumed if answer[2] < 4] == unbroken
@@ -125,17 +157,18 @@ def test_an_interrupted_run_resumes_and_a_larger_pool_extends_it(copied):
 
 def test_other_settings_do_not_mix_into_a_run(copied):
     with pytest.raises(DlmjaxError, match=r"temperature was 1\.2 and is now 0\.7"):
-        compute_match(replace(copied[1], temperature=0.7))
+        run_experiment(replace(copied[1], temperature=0.7))
 
 
 def test_a_real_model_gets_the_eight_shot_prompt():
-    plan = make_plan(ComputeMatch(models="small", ar_model=SMOLLM, limit=1))
+    setup = experiment(ComputeMatch(models="small", ar_model=SMOLLM, limit=1)).graph.setup
+    [problem] = setup.problems
     real, small = (
-        each.checkpoint.tokenizer.decode(each.prompts["test"][0].tolist())
-        for each in (plan.autoregressive, plan.diffusion)
+        each.tokenizer.decode(each.ids(problem, each.template("alone")).tolist())
+        for each in map(setup.prompter, (SMOLLM, "small-dream"))
     )
     assert real.count("\nOutput:") == 9
-    assert real.endswith(plan.problems[0].question.strip() + "\nOutput:")
+    assert real.endswith(problem.text.strip() + "\nOutput:")
     assert "<|" not in real
     assert small == "902 from 89 60 37 31 26:"
 
@@ -145,11 +178,11 @@ def test_a_small_model_is_refused_on_a_task_that_it_does_not_know(tmp_path):
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"dlmjax_tasks": ["mini_sudoku"]}))
     with pytest.raises(DlmjaxError, match="not trained on countdown"):
-        make_plan(ComputeMatch(models="small", ar_model=str(folder), limit=1))
+        experiment(ComputeMatch(models="small", ar_model=str(folder), limit=1))
 
 
 def budgets_from(tmp_path, diffusion, greedy, full_greedy):
-    stage = Stage(tmp_path / "calibration.jsonl")
+    stage = Stage(tmp_path / "calibration.jsonl", Timing)
     timings = {
         "diffusion": diffusion,
         "diffusion_full": diffusion,
@@ -157,7 +190,7 @@ def budgets_from(tmp_path, diffusion, greedy, full_greedy):
         "greedy_full": full_greedy,
     }
     stage.append(
-        {"measure": measure, "k": 1, "problem": problem, "seconds": seconds}
+        Timing(measure=measure, problem=problem, seconds=seconds)
         for measure, times in timings.items()
         for problem, seconds in enumerate(times)
     )

@@ -10,11 +10,11 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from dlmjax import DlmjaxError
+from dlmjax import DlmjaxError, Problem, Task
 from dlmjax.grading.countdown import Countdown
 from dlmjax.tasks import data_files
-from dlmjax.tasks.gym import TASKS
-from dlmjax.tasks.questions import QUESTION_TASKS, DataFiles, Question, QuestionTask
+from dlmjax.tasks.catalogue import TASKS
+from dlmjax.tasks.task import DataFiles
 
 CASES = Path(__file__).parent / "cases" / "files"
 
@@ -47,7 +47,7 @@ def as_parquet():
 
 def read(tmp_path, name, content):
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return TASKS["countdown"].read(tmp_path / name)
+    return golds(tmp_path / name, "countdown")
 
 
 GOOD = {
@@ -91,7 +91,7 @@ BAD = {
 
 @pytest.mark.parametrize("name", GOOD)
 def test_every_form_gives_the_same_problems(name, tmp_path):
-    assert read(tmp_path, name, GOOD[name]) == {"test": EXPECTED}
+    assert read(tmp_path, name, GOOD[name]) == EXPECTED
 
 
 @pytest.mark.parametrize("name", BAD)
@@ -108,7 +108,7 @@ def test_the_size_limit_applies_after_unpacking(tmp_path, monkeypatch):
 
 
 def golds(path, task="custom"):
-    return [question.gold for question in QUESTION_TASKS[task].questions(DataFiles(str(path)))]
+    return [question.gold for question in TASKS[task].problems(DataFiles(str(path)))]
 
 
 def gold_of(tmp_path, text, delimiter, task="custom"):
@@ -190,13 +190,13 @@ def test_a_gold_that_json_garbled_is_refused(answer, message, tmp_path):
 
 
 def test_a_task_of_ones_own_tells_cases_apart_and_hears_of_a_missing_column(tmp_path):
-    task = QuestionTask(lambda row: Question(row["a"], row["A"]), source=None)
+    task = Task(lambda row: Problem(row["a"], row["A"]), source=None)
     files = DataFiles(str(tmp_path / "data.jsonl"))
     (tmp_path / "data.jsonl").write_text('{"a": "small", "A": "large"}')
-    assert task.questions(files) == [("small", "large")]
+    assert task.problems(files) == [("small", "large")]
     (tmp_path / "data.jsonl").write_text('{"b": 1}')
     with pytest.raises(DlmjaxError, match="line 1: 'a' is missing"):
-        task.questions(files)
+        task.problems(files)
 
 
 @pytest.mark.parametrize("flag", ["data", "base_data"])

@@ -9,7 +9,8 @@ from dlmjax import DlmjaxError
 from dlmjax.cli.main import main
 from dlmjax.grading.countdown import Countdown
 from dlmjax.grading.solutions import grade_solutions
-from dlmjax.tasks.questions import QUESTION_TASKS, DataFiles
+from dlmjax.tasks.catalogue import TASKS
+from dlmjax.tasks.task import DataFiles
 from tests.support import reference, reference_rows
 
 SEVEN = Countdown("", "", (90, 61, 22), 7)
@@ -89,7 +90,7 @@ def test_the_command_agrees_with_the_best_verdicts_on_real_traces(name, task, le
 @pytest.mark.parametrize(("task", "column"), [("gsm8k", "answer"), ("math500", "solution")])
 def test_a_test_sets_own_solutions_all_pass(task, column):
     file = f"data/{task}_test.jsonl.gz"
-    questions = QUESTION_TASKS[task].questions(DataFiles(str(reference(file))))
+    questions = TASKS[task].problems(DataFiles(str(reference(file))))
     solutions = [
         (row[column], q.gold) for row, q in zip(reference_rows(file), questions, strict=True)
     ]
@@ -106,7 +107,7 @@ def test_a_test_sets_own_solutions_all_pass(task, column):
     ],
 )
 def test_the_real_test_sets_are_read(task, name, count):
-    questions = QUESTION_TASKS[task].questions(DataFiles(str(reference(f"data/{name}.jsonl.gz"))))
+    questions = TASKS[task].problems(DataFiles(str(reference(f"data/{name}.jsonl.gz"))))
     assert len(questions) == count
     assert all(question.text and question.gold for question in questions)
 
@@ -130,6 +131,6 @@ def test_problems_come_from_the_hub_through_datasets(monkeypatch):
         return datasets.Dataset.from_dict({"question": ["A?", "B?"], "answer": ["x #### 1"] * 2})
 
     monkeypatch.setattr(datasets, "load_dataset", load_dataset)
-    assert QUESTION_TASKS["gsm8k"].questions(DataFiles(), limit=1) == [("A?", "1")]
+    assert TASKS["gsm8k"].problems(DataFiles(), limit=1) == [("A?", "1")]
     with pytest.raises(DlmjaxError, match="MATH-500 from the hub, so give --data"):
-        QUESTION_TASKS["math500"].questions(DataFiles())
+        TASKS["math500"].problems(DataFiles())

@@ -10,9 +10,10 @@ import pytest
 from dlmjax import DlmjaxError
 from dlmjax.cli.main import main
 from dlmjax.tasks import gym
-from dlmjax.tasks.generations import read_groups, read_rollouts, read_solutions
+from dlmjax.tasks.catalogue import TASKS
+from dlmjax.tasks.generations import read_rollouts, read_solutions
 from dlmjax.tasks.golds import gold_key
-from dlmjax.tasks.questions import QUESTION_TASKS, DataFiles
+from dlmjax.tasks.task import DataFiles
 from tests.support import reference
 
 CASES = Path(__file__).parent / "cases" / "files"
@@ -46,7 +47,7 @@ def find(tmp_path):
     def golds(rows, data=None, task="custom"):
         files = DataFiles(data and str(write(tmp_path / "data.jsonl", data)))
         path = write(tmp_path / "rows.jsonl", [{"generation": ""} | row for row in rows])
-        found = read_solutions(path, QUESTION_TASKS[task], files)
+        found = read_solutions(path, TASKS[task], files)
         return [getattr(each.gold, "task_id", each.gold) for each in found]
 
     return golds
@@ -144,7 +145,7 @@ def test_programs_as_other_harnesses_write_them(column, tmp_path):
     path = tmp_path / "samples.jsonl"
     path.write_text((CASES / "completion_column.jsonl").read_text().replace("completion", column))
     files = DataFiles(str(write(tmp_path / "data.jsonl", PROGRAMS)))
-    [solution] = read_solutions(path, QUESTION_TASKS["humaneval"], files)
+    [solution] = read_solutions(path, TASKS["humaneval"], files)
     assert (solution.text, solution.gold.task_id) == ("    return 2 * n\n", "Own/0")
 
 
@@ -169,12 +170,13 @@ def test_spellings_of_a_gold_agree():
 
 
 def test_rollouts_with_one_question_are_one_problem(tmp_path):
-    task = QUESTION_TASKS["custom"]
-    groups = read_groups(CASES / "rollouts_gold_spelling.jsonl", task, DataFiles())
-    assert groups == [(("q", "18"), [r"\boxed{18}"] * 3)]
+    task = TASKS["custom"]
+    groups = read_rollouts(CASES / "rollouts_gold_spelling.jsonl", task, DataFiles())
+    texts = [(problem, [each.text for each in group]) for problem, group in groups]
+    assert texts == [(("q", "18"), [r"\boxed{18}"] * 3)]
     rows = [{"question": "q", "gold": gold, "generation": ""} for gold in (1, 2)]
     with pytest.raises(DlmjaxError, match="two golds"):
-        read_groups(write(tmp_path / "rows.jsonl", rows), task, DataFiles())
+        read_rollouts(write(tmp_path / "rows.jsonl", rows), task, DataFiles())
 
 
 @pytest.mark.parametrize(
@@ -191,14 +193,14 @@ def test_rollouts_with_one_question_are_one_problem(tmp_path):
 def test_real_generations_agree_with_their_test_sets(name, task, data):
     path = reference(f"data/generations/{name}.jsonl.gz")
     files = DataFiles(str(reference(f"data/{data}.jsonl.gz")))
-    assert all(each.gold for each in read_solutions(path, QUESTION_TASKS[task], files))
+    assert all(each.gold for each in read_solutions(path, TASKS[task], files))
 
 
 def test_countdown_from_the_hub_is_cut_short_but_every_id_is_found(monkeypatch, find):
     rows = [{"nums": [1, number], "target": number + 1} for number in range(400)]
     monkeypatch.setattr(datasets, "load_dataset", lambda *_, split: rows)
-    task = QUESTION_TASKS["countdown_3to4"]
-    assert [len(task.questions(DataFiles(), limit)) for limit in (None, 300)] == [256, 300]
+    task = TASKS["countdown_3to4"]
+    assert [len(task.problems(DataFiles(), limit)) for limit in (None, 300)] == [256, 300]
     assert find([{"id": "countdown/399"}], task="countdown_3to4")[0].target == 400
     with pytest.raises(DlmjaxError, match="the gold '3 from 2 1', but the row's is '3 from 3 1'"):
         find([{"id": 2, "gold": [[1, 3], 3]}], rows, "countdown_3to4")
@@ -239,7 +241,7 @@ def test_a_stage_is_graded_against_its_runs_own_problems(sharded_run, grade):
 
 
 def test_a_stage_gives_rollouts_in_the_runs_order(sharded_run):
-    groups = read_rollouts(sharded_run / "explore.jsonl", QUESTION_TASKS["gsm8k"], DataFiles())
+    groups = read_rollouts(sharded_run / "explore.jsonl", TASKS["gsm8k"], DataFiles())
     assert [(question, [each.finish for each in group]) for question, group in groups] == [
         (("Q2?", "20"), [None, "end_token"]),
         (("Q0?", "0"), ["too_long"]),
@@ -249,16 +251,16 @@ def test_a_stage_gives_rollouts_in_the_runs_order(sharded_run):
 def test_a_stage_without_its_problems_or_of_another_kind_is_refused(tmp_path):
     path = Path(shutil.copy(RELEASED_RUN / "explore.jsonl", tmp_path))
     with pytest.raises(DlmjaxError, match="keep the file in its run folder"):
-        read_solutions(path, QUESTION_TASKS["countdown4"], DataFiles())
+        read_solutions(path, TASKS["countdown4"], DataFiles())
     with pytest.raises(DlmjaxError, match="give --task=countdown4"):
-        read_solutions(RELEASED_RUN / "explore.jsonl", QUESTION_TASKS["gsm8k"], DataFiles())
+        read_solutions(RELEASED_RUN / "explore.jsonl", TASKS["gsm8k"], DataFiles())
 
 
 def test_a_code_runs_stage_finds_its_tests(tmp_path):
     write(tmp_path / "problems.jsonl", [{"problem": 0, "question": "?", "gold": "Own/1"}])
     path = write(tmp_path / "stitch.jsonl", [record(0, "pass")])
     files = DataFiles(str(write(tmp_path / "data.jsonl", PROGRAMS)))
-    assert read_solutions(path, QUESTION_TASKS["humaneval"], files)[0].gold.task_id == "Own/1"
+    assert read_solutions(path, TASKS["humaneval"], files)[0].gold.task_id == "Own/1"
 
 
 @pytest.mark.parametrize(

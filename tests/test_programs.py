@@ -6,10 +6,12 @@ import textwrap
 import pytest
 
 from dlmjax.cli.main import main
-from dlmjax.grading.code import parsing, problems
+from dlmjax.grading.code import parsing
 from dlmjax.grading.code.grading import grade_programs
 from dlmjax.grading.code.programs import program_in, runnable_program
+from dlmjax.grading.code.tests import Tests as ProgramTests
 from dlmjax.settings import Grading
+from dlmjax.tasks import code_problems
 from tests.support import ROOT
 
 CASES = ROOT / "tests" / "cases"
@@ -24,7 +26,7 @@ def fenced(*blocks):
 
 def twice_of(answer, prelude=PRELUDE):
     """Runs one of this file's own answers, outside the sandbox."""
-    tests = problems.Tests("t", prelude, "", "", entry_point="twice")
+    tests = ProgramTests("t", prelude, "", "", entry_point="twice")
     namespace = {"__name__": "solution"}
     for part in tests.parts(answer):
         exec(part, namespace)
@@ -33,7 +35,7 @@ def twice_of(answer, prelude=PRELUDE):
 
 def mbpp_grades(cases):
     rows = [{"task_id": 1, "text": "?", "test_list": [test]} for _, test in cases]
-    tests = [problems.mbpp(row, is_plus=False)[1] for row in rows]
+    tests = [code_problems.mbpp(row, is_plus=False)[1] for row in rows]
     answers = [(program, each) for (program, _), each in zip(cases, tests, strict=True)]
     return dict(zip(cases, grade_programs(answers, Grading()), strict=True))
 

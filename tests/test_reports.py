@@ -6,11 +6,11 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from dlmjax.reports.compute_match_table import verdict_sentence
-from dlmjax.reports.finished_run import FinishedRun
 from selenium import webdriver
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.select import Select
@@ -18,8 +18,11 @@ from selenium.webdriver.support.select import Select
 from dlmjax.cli.main import main
 from dlmjax.reports import markup
 from dlmjax.reports.comparison import Comparison
+from dlmjax.reports.finding import finding
 from dlmjax.reports.sheet import Sheet, Table
-from dlmjax.runs.stage import Stage
+from dlmjax.runs.finished import FinishedRun
+from dlmjax.runs.summary import Row
+from tests.support import SMALL_STITCH, stage_records
 
 pytestmark = pytest.mark.xdist_group("stitch")
 
@@ -55,7 +58,7 @@ def texts(chromium, selector):
 
 
 def first_seeds(folder, stage, problem=0):
-    records = (r for r in Stage(folder / f"{stage}.jsonl") if r["problem"] == problem)
+    records = (r for r in stage_records(folder, stage) if r["problem"] == problem)
     return sorted((r for r in records if r["seed"] == 1), key=lambda record: record["sample"])
 
 
@@ -68,10 +71,8 @@ def test_the_browser_shows_the_evidence_prompt_and_answer(chromium, folder):
     open_report(chromium, folder)
     chromium.find_element("id", "next").click()
     [solved], scored = first_seeds(folder, "stitch", 1), first_seeds(folder, "score", 1)
-    evidence = [
-        f"{scored[sample]['scores'][step]:.2f}{scored[sample]['steps'][step]}"
-        for sample, step in sorted(solved["evidence"])
-    ]
+    steps = [scored[sample]["steps"][step] for sample, step in sorted(solved["evidence"])]
+    evidence = [f"{step['score']:.2f}{step['cleaned']}" for step in steps]
     assert texts(chromium, "#rollouts .evidence") == evidence
     assert texts(chromium, "#prompt, #answer") == [solved["prompt"], solved["text"]]
     assert solved["prompt"].count("[c=") == len(evidence)
@@ -110,15 +111,17 @@ def test_the_filter_lists_the_problems_with_an_outcome(chromium, folder):
 
 def test_text_from_models_and_users_stays_text(chromium, folder, tmp_path):
     edit(folder / "problems.jsonl", lambda _: {"question": HOSTILE, "gold": HOSTILE})
-    edit(folder / "score.jsonl", lambda record: {"steps": [HOSTILE] * len(record["steps"])})
+    step = {"text": HOSTILE, "cleaned": HOSTILE, "score": 0.5}
+    edit(folder / "score.jsonl", lambda record: {"steps": [step] * len(record["steps"])})
     edit(folder / "grades.jsonl", lambda _: {"answer": HOSTILE})
-    for stage in ("explore", "stitch"):
+    for stage in ("explore", "score", "stitch"):
         edit(folder / f"{stage}.jsonl", lambda _: {"text": HOSTILE, "prompt": HOSTILE})
     summary = json.loads((folder / "summary.json").read_text())
     summary["models"]["solver"]["name"] = summary["notes"][0] = HOSTILE
     (folder / "summary.json").write_text(json.dumps(summary))
     open_report(chromium, folder)
     assert set(texts(chromium, "#question, #gold, #prompt, #answer, #canvases pre")) == {HOSTILE}
+    assert set(texts(chromium, "#rollouts .step")) == {f"0.50{HOSTILE}"}
     assert len(texts(chromium, "img")) == 1
 
     other = with_scores(shutil.copytree(folder, tmp_path / "other"), [0] * 5)
@@ -149,7 +152,7 @@ def with_scores(folder, scores):
 def test_the_outcomes_are_those_that_the_summary_averages(folder):
     run = FinishedRun(folder)
     for name, row in run.rows.items():
-        assert np.mean(run.outcomes[name]["scores"]) == pytest.approx(row["accuracy"])
+        assert np.mean(run.outcomes[name].scores) == pytest.approx(row.accuracy)
 
 
 def test_two_runs_are_paired_by_problem_and_their_devices_named(folder, tmp_path):
@@ -181,20 +184,121 @@ def test_runs_with_nothing_to_pair_or_no_summary_are_refused(folder, tmp_path, c
 @pytest.mark.parametrize(
     ("intervals", "expected"),
     [
-        ({"a": (0.1, 0.2, False), "b": (0.1, 0.3, True)}, "Under every budget, best-of-k is ahead"),
+        ({"a": (0.1, 0.2, False), "b": (0.1, 0.3, True)}, "is ahead under every budget."),
         (
             {"a": (-0.2, -0.1, False), "b": (0.1, 0.3, False)},
-            "depends on the budget: under a, diff",
+            "is behind under a, but ahead under b.",
         ),
-        ({"a": (-0.2, 0.1, False), "b": (-0.2, -0.1, True)}, "may depend .* b, the pool is too"),
+        (
+            {"a": (-0.2, 0.1, False), "b": (-0.2, -0.1, True)},
+            "is within noise under every budget that the pool covers.",
+        ),
+        ({"a": (-0.2, -0.1, True)}, "needs a larger pool to tell."),
     ],
 )
-def test_the_verdict_says_whether_the_budget_decides(intervals, expected):
+def test_the_finding_says_whether_the_budget_decides(intervals, expected):
+    diffusion = Row(method="diffusion", n=9, accuracy=0.5, ci=(0, 1))
+    best = replace(diffusion, method="best", needs_verifier=True, samples_used=4)
     rows = [
-        {"method": "ar_best_of_k", "budget": name, "difference_ci": ci, "lower_bound": is_bound}
+        replace(best, budget=name, difference_ci=ci, lower_bound=is_bound, k=4 + is_bound)
         for name, (*ci, is_bound) in intervals.items()
     ]
-    assert re.search(expected, verdict_sentence({"rows": rows}))
+    assert finding(SimpleNamespace(rows=[diffusion, *rows], baseline="diffusion")) == (
+        "diffusion solves 50.0% of the problems. At the same compute, best, which needs a "
+        f"verifier, {expected}"
+    )
+
+
+def error_line(capsys, *arguments):
+    assert main(list(map(str, arguments))) == 1
+    [line] = capsys.readouterr().err.splitlines()
+    assert line.startswith("error: ")
+    return line
+
+
+@pytest.mark.parametrize("stage", ["explore", "score", "stitch", "grades", "problems"])
+@pytest.mark.parametrize("kept", [0, 3])
+def test_a_folder_that_lacks_a_stage_or_part_of_one_is_refused(stage, kept, folder, capsys):
+    path = folder / f"{stage}.jsonl"
+    lines = path.read_text().splitlines(keepends=True)
+    path.write_text("".join(lines[:kept])) if kept else path.unlink()
+    line = error_line(capsys, "report", folder)
+    assert "lacks" in line and path.name in line
+    assert not (folder / "report.html").exists()
+
+
+def test_a_folder_that_lacks_a_stage_which_the_browser_does_not_show_is_refused(folder, capsys):
+    (folder / "solver_alone.jsonl").unlink()
+    assert "solver_alone.jsonl" in error_line(capsys, "report", folder)
+
+
+@pytest.mark.parametrize(
+    ("stage", "damage"),
+    [
+        *(
+            ("explore", line)
+            for line in ('{"text": ', "{}", "[1]", "null", "7", '"text"', "\udcff")
+        ),
+        ("explore", {"text": None}),
+        ("explore", {"problem": "0"}),
+        ("explore", {"problem": -1}),
+        ("explore", {"finish": "done"}),
+        ("explore", {"ids": "1 2"}),
+        ("explore", {"cost": {"steps": 1}}),
+        ("explore", {"cost": []}),
+        ("score", {"steps": ["a step"]}),
+        ("score", {"steps": [{"text": "a", "cleaned": "a", "score": 2}]}),
+        ("stitch", {"evidence": [1]}),
+        ("problems", {"question": 7}),
+    ],
+)
+def test_a_damaged_record_gets_one_line(stage, damage, folder, capsys):
+    path = folder / f"{stage}.jsonl"
+    first, second, *rest = path.read_text().splitlines()
+    second = damage if isinstance(damage, str) else json.dumps(json.loads(second) | damage)
+    path.write_text("\n".join([first, second, *rest, ""]), errors="surrogateescape")
+    for command in (["report", folder], ["stitch", *SMALL_STITCH.flags(), f"--out={folder}"]):
+        assert f"{path}, line 2 is damaged" in error_line(capsys, *command)
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        *(
+            (name, text)
+            for name in ("summary", "outcomes", "config", "provenance")
+            for text in ("", '{"rows": [', "[]", "{}", '{"rows": [{}]}')
+        ),
+        ("summary", {"rows": []}),
+        ("summary", {"rows": None}),
+        ("summary", {"seeds": []}),
+        ("summary", {"format": 1, "rows": [{"method": "mine"}]}),
+        ("summary", {"models": {"solver": "small-qwen"}}),
+        ("outcomes", {"rows": []}),
+        ("outcomes", {"rows": [{"scores": ["1"], "answers": [1]}]}),
+        ("config", {"settings": []}),
+        ("config", {"identity": None}),
+        ("config", {"format": [2]}),
+    ],
+)
+def test_a_damaged_file_gets_one_line(name, damage, folder, capsys):
+    path = folder / f"{name}.json"
+    content = json.loads(path.read_text())
+    path.write_text(damage if isinstance(damage, str) else json.dumps(content | damage))
+    assert path.name in error_line(capsys, "report", folder)
+
+
+def test_a_comparison_replaces_only_a_comparison(folder, tmp_path, capsys):
+    other, page = shutil.copytree(folder, tmp_path / "other"), tmp_path / "page.html"
+    command = ["report", str(folder), str(other), f"--out={page}"]
+    assert main(command) == 0
+    first = page.read_text()
+    with_scores(other, [0] * 5)
+    assert main(command) == 0
+    assert page.read_text() != first
+    page.write_text("<p>Mine</p>")
+    assert "choose another --out" in error_line(capsys, *command)
+    assert page.read_text() == "<p>Mine</p>"
 
 
 def test_markdown_and_latex_keep_text_as_text():

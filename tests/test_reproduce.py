@@ -3,15 +3,18 @@
 import csv
 import json
 import shlex
+from functools import partial
 
 import pytest
 
-from dlmjax import Model
+from dlmjax import Model, open_run
 from dlmjax.cli.main import main
 from dlmjax.cli.options import define_flags, read_flags
 from dlmjax.papers.catalogue import EXHIBITS
 from dlmjax.papers.sweep import Sweep
+from dlmjax.runs.summary import Curve, ModelRecord, Row, Summary
 from dlmjax.settings import STITCH_METHODS, ComputeMatch, Stitch
+from dlmjax.stats import Crossover
 from tests.support import reference
 
 
@@ -23,22 +26,26 @@ def figures(path):
 def canned_summary(sweep, name):
     """Stands in for a run. Its accuracy tells the tasks apart."""
     settings = sweep.runs[name]
-    accuracy = len(settings.task) / 100
-    row = {"n": 9, "accuracy": accuracy, "ci": [0, 0.5], "steps": 7.0, "solver_tokens": 3.0}
-    row |= {"latency": 0.5, "k": 2, "lower_bound": False, "samples_used": 2}
-    rows = [row | {"method": method} for method in getattr(settings, "methods", ())]
+    figures = {"n": 9, "accuracy": len(settings.task) / 100, "ci": (0, 0.5), "latency": 0.5}
+    row = partial(Row, **figures, steps=7.0, solver_tokens=3.0, k=2, samples_used=2)
+    rows, baseline = [row(method=method) for method in getattr(settings, "methods", ())], "stitch"
     if isinstance(settings, ComputeMatch):
         budgets = ["paper"] * (settings.models == "paper") + ["sequential_full", "sequential_p75"]
-        rows = [row | {"method": method} for method in ("diffusion", "ar_greedy")]
-        rows += [row | {"method": "ar_best_of_k", "budget": budget} for budget in budgets]
-    return {
-        "task": settings.task,
-        "rows": rows,
-        "models": {role: {"name": role} for role in ("ar_model", "diffusion_model")},
-        "curves": {"ar_best_of_k": {"k": [1, 2], "accuracy": [0, 1], "ci": [[0, 1]] * 2}},
-        "crossover": {"k": 40, "extrapolated": True},
-        **{"dtype": "float32", "device": "cpu", "notes": ["A note of the run's."]},
-    }
+        rows, baseline = [row(method="diffusion"), row(method="ar_greedy")], "diffusion"
+        rows += [row(method="ar_best_of_k", budget=budget) for budget in budgets]
+    return Summary(
+        experiment="canned",
+        task=settings.task,
+        models={role: ModelRecord(role) for role in ("ar_model", "diffusion_model")},
+        device="cpu",
+        dtype="float32",
+        seeds=[0],
+        baseline=baseline,
+        rows=rows,
+        notes=["A note of the run's."],
+        curves={"ar_best_of_k": Curve([1, 2], [0, 1], [(0, 1)] * 2)},
+        crossover=Crossover(40, extrapolated=True),
+    )
 
 
 def test_every_exhibit_sets_ours_beside_the_papers(tmp_path, monkeypatch, capsys):
@@ -60,6 +67,23 @@ def test_every_exhibit_sets_ours_beside_the_papers(tmp_path, monkeypatch, capsys
     assert "40 (extrapolated)" in (tmp_path / "match-figure2.tex").read_text()
 
 
+@pytest.mark.parametrize("suffix", [".md", ".tex", ".csv", ".png", ".pdf"])
+def test_an_exhibit_replaces_only_its_own_files(suffix, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(Sweep, "_run", canned_summary)
+    monkeypatch.setattr("dlmjax.reports.plots.rendered", lambda figure, _: b"%d" % id(figure))
+    command = ["reproduce", "--what=match-figure2", "--models=small", f"--out={tmp_path}"]
+    assert main(command) == main([*command, "--limit=7"]) == 0
+    assert "Only the first 7 problems" in (tmp_path / "match-figure2.md").read_text()
+
+    (mine := tmp_path / f"match-figure2{suffix}").write_text("Mine")
+    monkeypatch.delattr(Sweep, "_run")  # The refusal comes before hours of work.
+    capsys.readouterr()
+    assert main(command) == 1
+    [line] = capsys.readouterr().err.splitlines()
+    assert str(mine) in line
+    assert mine.read_text() == "Mine"
+
+
 def test_a_row_says_when_its_model_is_a_stand_in(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(Sweep, "_run", canned_summary)
     flags = ["--what=stitch-table7", "--model=GSAI-ML/LLaDA-8B-Instruct=small-llada"]
@@ -69,7 +93,7 @@ def test_a_row_says_when_its_model_is_a_stand_in(tmp_path, monkeypatch, capsys):
 
 def test_the_small_models_are_never_set_against_a_paper(tmp_path, monkeypatch):
     monkeypatch.setattr(Sweep, "_run", canned_summary)
-    monkeypatch.setattr("dlmjax.reports.plots.save", lambda *_: None)
+    monkeypatch.setattr("dlmjax.reports.plots.rendered", lambda *_: b"")
     assert main(["reproduce", "--what=all", "--models=small", f"--out={tmp_path}"]) == 0
     for name in EXHIBITS:
         found, text = figures(tmp_path / f"{name}.csv"), (tmp_path / f"{name}.md").read_text()
@@ -114,8 +138,8 @@ def test_a_sweep_draws_one_pool_and_resumes(tmp_path, monkeypatch):
         return models.get(name) or models.setdefault(name, load(checkpoint, dtype))
 
     monkeypatch.setattr(Model, "from_checkpoint", load_once)
-    for slow in ("write_report", "forget_programs"):
-        monkeypatch.setattr(f"dlmjax.papers.sweep.{slow}", lambda *_: None)
+    monkeypatch.setattr("dlmjax.papers.sweep.write_report", open_run)
+    monkeypatch.setattr("dlmjax.papers.sweep.forget_programs", lambda: None)
     command = [
         "reproduce",
         "--what=stitch-table3",

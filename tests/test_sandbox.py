@@ -12,9 +12,10 @@ import uuid
 import psutil
 import pytest
 
-from dlmjax.grading.code import bubblewrap, problems
+from dlmjax.grading.code import bubblewrap
 from dlmjax.grading.code.grading import grade_programs
 from dlmjax.grading.code.sandbox import Sandbox
+from dlmjax.grading.code.tests import Tests as ProgramTests
 from dlmjax.machine import core_count
 from dlmjax.settings import Grading
 from tests.support import ROOT
@@ -22,7 +23,7 @@ from tests.support import ROOT
 pytestmark = pytest.mark.needs_sandbox
 
 RIGHT = "def f(): return 1\n"
-TESTS = problems.Tests("t", "", RIGHT, "assert f() == 1")
+TESTS = ProgramTests("t", "", RIGHT, "assert f() == 1")
 
 
 # Debian 12 and conda-forge have no bubblewrap as old as Ubuntu 22.04's, so this stands in for it.
@@ -170,6 +171,6 @@ def work():
 
 def test_a_slow_reference_solution_raises_the_limit():
     slow = doing("import time; time.sleep(0.8)")
-    tests = problems.Tests("t", "", slow, TESTS.base)
+    tests = ProgramTests("t", "", slow, TESTS.base)
     grades = grade_programs([(slow, tests), (slow, TESTS)], Grading(time_limit=0.3))
     assert [each.verdict for each in grades] == ["correct", "timeout"]

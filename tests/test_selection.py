@@ -1,17 +1,24 @@
 """Which steps the solver sees."""
 
 import pytest
-from dlmjax.protocols.stitching import selection
-from dlmjax.protocols.stitching.selection import as_trace, best_trace, selectors, within_limits
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dlmjax import DlmjaxError
+from dlmjax import DlmjaxError, Problem, Task, evaluate, methods
+from dlmjax.methods import selectors
+from dlmjax.methods.selectors import ScoredStep, best_trace, within_limits
+
+SELECTORS = {
+    "all_cot": methods.AllTraces(),
+    "best_cot": methods.BestTrace(),
+    "above": methods.Confident(0.9, keeps_best_trace=False),
+    "stitch": methods.Confident(0.9),
+}
 
 
 def pool_of(*scores):
     return [
-        as_trace(n, [f"{'abcdefgh'[n]}{i}" for i in range(len(row))], row)
+        [ScoredStep(n, i, f"{'abcdefgh'[n]}{i}", score) for i, score in enumerate(row)]
         for n, row in enumerate(scores)
     ]
 
@@ -36,37 +43,37 @@ def names(steps):
     ],
 )
 def test_a_worked_example(method, expected):
-    assert names(selectors(0.9)[method](POOL)) == expected
+    assert names(SELECTORS[method](POOL)) == expected
 
 
 def test_a_trace_scores_its_geometric_mean_and_evidence_has_two_decimals():
-    assert selection.trace_score(pool_of([0.25, 1])[0]) == pytest.approx(0.5)
-    assert selection.write_evidence(pool_of([0.934, 1])[0]) == "[c=0.93] a0\n[c=1.00] a1\n"
+    assert selectors.trace_score(pool_of([0.25, 1])[0]) == pytest.approx(0.5)
+    assert selectors.write_evidence(pool_of([0.934, 1])[0]) == "[c=0.93] a0\n[c=1.00] a1\n"
 
 
 @pytest.mark.parametrize(
     ("room", "expected"), [(5, "a0 b0 a1 b1 b2"), (3, "b0 b1 b2"), (2, "b1 b2"), (0, "b2")]
 )
 def test_low_scores_go_first_the_best_trace_last_and_the_anchor_never(room, expected):
-    evidence = within_limits(selectors(0.9)["stitch"](POOL), POOL, lambda steps: len(steps) <= room)
+    evidence = within_limits(SELECTORS["stitch"](POOL), POOL, lambda steps: len(steps) <= room)
     assert names(evidence.kept) == expected
 
 
 def test_empty_and_all_equal_pools():
-    for selector in selectors(0.9).values():
+    for selector in SELECTORS.values():
         for pool in ([], pool_of([], [])):
             assert within_limits(selector(pool), pool, lambda steps: False) == ([], [])
-    assert names(selectors(0.9)["stitch"](pool_of([0.5] * 2, [0.5] * 2))) == "a0 a1"
-    assert names(selectors(0.9)["stitch"](pool_of([1] * 2, [1] * 2))) == "a0 b0 a1 b1"
+    assert names(SELECTORS["stitch"](pool_of([0.5] * 2, [0.5] * 2))) == "a0 a1"
+    assert names(SELECTORS["stitch"](pool_of([1] * 2, [1] * 2))) == "a0 b0 a1 b1"
     assert names(best_trace(pool_of([], [0]))) == "b0"
 
 
 @given(pools, st.integers(0, 120), st.sampled_from(["above", "stitch"]))
 def test_evidence_keeps_the_anchor_its_order_and_its_limits(pool, room, method):
-    selected = selectors(0.9)[method](pool)
+    selected = SELECTORS[method](pool)
     kept, dropped = within_limits(selected, pool, lambda steps: len(steps) <= room)
     assert set(best_trace(pool)[-1:]) <= set(kept)
-    assert len(kept) == min(len(selected), max(room, 1), selection.MAX_STEPS)
+    assert len(kept) == min(len(selected), max(room, 1), selectors.MAX_STEPS)
     assert sorted(kept + dropped) == sorted(selected)
     order = [(step.number, -step.score) for step in kept]
     assert order == sorted(order)
@@ -74,6 +81,7 @@ def test_evidence_keeps_the_anchor_its_order_and_its_limits(pool, room, method):
 
 
 @pytest.mark.parametrize("scores", [[0.5], [0.5, 2], [0.5, float("nan")]])
-def test_a_scorer_must_give_one_probability_a_step(scores):
-    with pytest.raises(DlmjaxError, match="one score from 0 to 1"):
-        as_trace(0, ["a", "b"], scores)
+def test_a_scorer_must_give_one_probability_a_step(scores, tmp_path):
+    scored = methods.Score(methods.Given({0: [methods.Answer("A.\nB.")]}), lambda *_: scores)
+    with pytest.raises(DlmjaxError, match="each of the 2 steps one score from 0 to 1"):
+        evaluate(Task(source=[Problem("?", "1")]), {"best": methods.Best(scored)}, out=tmp_path)

@@ -1,11 +1,11 @@
 """Cutting traces into steps."""
 
 import pytest
-from dlmjax.protocols.stitching.splitting import plain_steps, split_steps
 from hypothesis import given
 from hypothesis import strategies as st
 
 from dlmjax.grading.final_answers import before_end
+from dlmjax.tasks.steps import plain_steps, split_steps
 from tests.support import reference_rows
 
 

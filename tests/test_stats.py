@@ -3,12 +3,12 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from dlmjax.protocols.compute_match.budgets import Budget, affordable, largest_batch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats as reference_stats
 
 from dlmjax import stats
+from dlmjax.evaluation.budgets import Budget, affordable, largest_batch
 from tests.support import reference_rows
 
 

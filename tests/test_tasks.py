@@ -1,6 +1,8 @@
 """The problems, their prompts and their graders."""
 
 import random
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import reasoning_gym
@@ -11,8 +13,13 @@ from dlmjax import DlmjaxError
 from dlmjax.grading.arithmetic import read_expression
 from dlmjax.grading.countdown import Countdown
 from dlmjax.grading.mini_sudoku import MiniSudoku
+from dlmjax.methods.prompts import Prompter
+from dlmjax.tasks.catalogue import TASKS
 from dlmjax.tasks.gym import GENERATORS, require_disjoint
-from tests.support import reference, reference_rows
+from dlmjax.tasks.problem import Problem
+from dlmjax.tasks.task import DataFiles, Shot
+from dlmjax.training import alphabet
+from tests.support import reference_data, reference_rows
 
 GRID = "3 2 4 1\n1 4 2 3\n2 3 1 4\n4 1 3 2"
 PUZZLE = MiniSudoku("", GRID, (3, 0, 0, 1, 0, 4, 2, 0, 0, 3, 1, 0, 4, 0, 0, 2))
@@ -25,7 +32,9 @@ def countdown(numbers, target):
 
 @pytest.mark.parametrize("name", ["countdown", "mini_sudoku"])
 def test_generated_problems_equal_the_papers_and_splits_share_none(name):
-    expected = GENERATORS[name].read(reference(f"data/rg_{name}.jsonl.gz"))
+    expected = {}
+    for row in reference_rows(f"data/rg_{name}.jsonl.gz"):
+        expected.setdefault(row["split"], []).append(GENERATORS[name].read_row(row))
     assert {split: len(problems) for split, problems in expected.items()} == {
         "test": 500,
         "calibration": 50,
@@ -33,6 +42,14 @@ def test_generated_problems_equal_the_papers_and_splits_share_none(name):
     }
     assert {split: GENERATORS[name].generate(split) for split in expected} == expected
     require_disjoint(expected)
+    task, files = TASKS[name], DataFiles(reference_data(f"rg_{name}"))
+    tested = task.problems(files)
+    read = {
+        "test": tested,
+        "calibration": task.timed_problems(files, tested, 50),
+        "fewshot": [shot.problem for shot in task.solved_examples(files, tested)],
+    }
+    assert {split: [gold for _, gold in read[split]] for split in read} == expected
 
 
 def test_a_problem_in_two_splits_is_refused():
@@ -41,8 +58,12 @@ def test_a_problem_in_two_splits_is_refused():
 
 
 def test_the_few_shot_prompt_has_the_papers_layout():
-    shot, problem = Countdown("One?\n", "1", (1,), 1), Countdown(" Two?\n", "2", (2,), 2)
-    assert problem.few_shot_prompt([shot, shot]) == "One?\nOutput: 1\n\n" * 2 + "Two?\nOutput:"
+    tokenizer = alphabet.build_tokenizer()
+    base_model = SimpleNamespace(name="base", trained_tasks=(), tokenizer=tokenizer)
+    shots = [Shot(Problem("One?\n", None), "1")] * 2
+    prompter = Prompter(base_model, replace(TASKS["countdown"], shots=2), lambda: shots)
+    ids = prompter.ids(Problem(" Two?\n", None), prompter.template("alone"))
+    assert tokenizer.decode(ids.tolist()) == "One?\nOutput: 1\n\n" * 2 + "Two?\nOutput:"
 
 
 @pytest.mark.parametrize(

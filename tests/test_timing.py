@@ -1,8 +1,8 @@
 from types import SimpleNamespace
 
 import pytest
-from dlmjax.protocols.timing import warm_seconds
 
+from dlmjax.evaluation.timing import warm_seconds
 from dlmjax.runtime import devices
 
 
