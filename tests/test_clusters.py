@@ -167,7 +167,7 @@ def submitted(tmp_path, monkeypatch):
     def script_lines(*flags):
         flags = ["--models=small", "--limit=2", "--slurm", "--shards=2", *flags]
         assert main(["stitch", *flags, f"--out={tmp_path}/run"]) == 0
-        [script] = (tmp_path / "run" / "slurm").glob("*.sh")
+        [script] = (tmp_path / "run" / "slurm").glob("*_submission.sh")
         return script.read_text().splitlines()
 
     return script_lines

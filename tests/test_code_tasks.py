@@ -247,6 +247,14 @@ def test_a_code_task_runs_through_every_stage(
     assert stitched["text"].startswith("```python\n")
 
 
+def test_a_vote_on_programs_is_refused(random_models, tmp_path):
+    data = write_rows(tmp_path / "data.jsonl", MBPP)
+    settings = Stitch(task="mbpp", data=data, methods="vote", out=tmp_path / "run", **random_models)
+    with pytest.raises(DlmjaxError, match="programs have no vote"):
+        run_experiment(settings)
+    assert not (tmp_path / "run").exists()
+
+
 def test_a_missing_sandbox_is_reported_before_any_generation(random_models, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delattr(Model, "from_checkpoint")

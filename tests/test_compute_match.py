@@ -10,6 +10,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from dlmjax import DlmjaxError, Model
+from dlmjax.checkpoints.sources import BUNDLED
 from dlmjax.errors import DoesNotFitError
 from dlmjax.evaluation import calibration
 from dlmjax.evaluation.calibration import Calibration

@@ -191,7 +191,7 @@ def test_runs_with_nothing_to_pair_or_no_summary_are_refused(folder, tmp_path, c
         ),
         (
             {"a": (-0.2, 0.1, False), "b": (-0.2, -0.1, True)},
-            "is within noise under every budget that the pool covers.",
+            "is within noise under every budget shown.",
         ),
         ({"a": (-0.2, -0.1, True)}, "needs a larger pool to tell."),
     ],
@@ -274,6 +274,9 @@ def test_a_damaged_record_gets_one_line(stage, damage, folder, capsys):
         ("summary", {"seeds": []}),
         ("summary", {"format": 1, "rows": [{"method": "mine"}]}),
         ("summary", {"models": {"solver": "small-qwen"}}),
+        ("summary", {"rows": [{"method": "m", "n": 5, "accuracy": 1, "ci": [0, 1]}]}),
+        ("summary", {"curves": {"m": {"k": [], "accuracy": [], "ci": []}}}),
+        ("summary", {"median_seconds": {"m": 1}}),
         ("outcomes", {"rows": []}),
         ("outcomes", {"rows": [{"scores": ["1"], "answers": [1]}]}),
         ("config", {"settings": []}),
@@ -286,6 +289,12 @@ def test_a_damaged_file_gets_one_line(name, damage, folder, capsys):
     content = json.loads(path.read_text())
     path.write_text(damage if isinstance(damage, str) else json.dumps(content | damage))
     assert path.name in error_line(capsys, "report", folder)
+
+
+def test_a_damaged_verdict_gets_one_line_and_the_runs_command_mends_it(folder, capsys):
+    edit(folder / "grades.jsonl", lambda _: {"verdict": True})
+    assert "grades.jsonl, line 1 is damaged" in error_line(capsys, "report", folder)
+    assert main(["stitch", *SMALL_STITCH.flags(), f"--out={folder}"]) == 0
 
 
 def test_a_comparison_replaces_only_a_comparison(folder, tmp_path, capsys):

@@ -60,7 +60,7 @@ def test_a_live_run_is_not_opened_twice(tmp_path):
 @pytest.mark.parametrize("name", ["notes.txt", "config.json", "provenance.json"])
 def test_a_folder_of_other_files_is_left_alone(name, tmp_path):
     (tmp_path / name).write_text("{}")
-    with pytest.raises(DlmjaxError, match="choose another --out"), open_folder(tmp_path):
+    with pytest.raises(DlmjaxError, match=r"choose another (--out|folder)"), open_folder(tmp_path):
         pass
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {name: "{}"}
 

@@ -69,14 +69,14 @@ def test_a_vote_ignores_missing_answers_and_breaks_ties_by_the_seed():
     ],
 )
 def test_crossover(curve, target, expected):
-    assert stats.crossover(curve, target) == expected
+    assert stats.crossover(curve, target) == stats.Crossover(*expected)
 
 
 def test_the_papers_sudoku_curve_extrapolates_to_its_87():
     [_, sudoku] = reference_rows("data/compute_matched_measurements.jsonl.gz")
     points = {int(k): np.mean(seeds) for k, seeds in sudoku["best_of_k_accuracy"].items()}
     curve = np.interp(range(1, 40), list(points), list(points.values()))
-    assert stats.crossover(curve, 0.776) == (87, True)
+    assert stats.crossover(curve, 0.776) == stats.Crossover(87, extrapolated=True)
 
 
 @given(st.floats(0.01, 2), st.floats(1e-4, 0.5), st.floats(0.7, 1.5))

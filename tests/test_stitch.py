@@ -7,6 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import dlmjax
+from dlmjax import DlmjaxError, Model, Problem, methods
+from dlmjax.cli.main import main
 from dlmjax.methods.attempt import Attempt, TooLongError
 from dlmjax.methods.selectors import ScoredStep
 from dlmjax.methods.setup import Setup
@@ -108,6 +111,15 @@ def test_a_record_that_appears_twice_counts_once(stitch_run, tmp_path, monkeypat
         path.write_text("".join([*lines, lines[0]]))
     assert len(dlmjax.open_run(folder).answers("explore")) == 5 * 2 * 2
     monkeypatch.delattr(Model, "from_checkpoint")
+    assert run_experiment(replace(SMALL_STITCH, out=folder))[1] == stitch_run[1]
+
+
+@pytest.mark.parametrize("stray", [{"problem": 99}, {"seed": 99}])
+def test_a_record_of_no_problem_or_seed_of_the_run_is_not_counted(stray, stitch_run, tmp_path):
+    folder = shutil.copytree(stitch_run[0], tmp_path / "run")
+    for stage in ("explore", "score", "stitch"):
+        with (folder / f"{stage}.jsonl").open("a") as lines:
+            lines.write(json.dumps(records(folder, stage)[0] | stray) + "\n")
     assert run_experiment(replace(SMALL_STITCH, out=folder))[1] == stitch_run[1]
 
 

@@ -1,4 +1,7 @@
-"""Times decoding on random weights at the published models' shapes."""
+"""Times decoding on random weights at the published models' shapes.
+
+dlmjax benchmark --workloads=greedy --size=tiny
+"""
 
 from dataclasses import dataclass
 

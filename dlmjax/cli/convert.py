@@ -1,4 +1,7 @@
-"""Converts a Llama, Qwen, phi-4, Dream, LLaDA or reward-model checkpoint to Orbax."""
+"""Converts a Llama, Qwen, phi-4, Dream, LLaDA or reward-model checkpoint to Orbax.
+
+dlmjax convert --source=GSAI-ML/LLaDA-8B-Instruct --out=ckpt/llada
+"""
 
 from dataclasses import MISSING, dataclass
 

@@ -1,4 +1,7 @@
-"""Answers one prompt, for a quick try."""
+"""Answers one prompt, for a quick try.
+
+dlmjax generate --model=small-dream --prompt="902 from 89 60 37 31 26:"
+"""
 
 import re
 from dataclasses import MISSING, dataclass, replace

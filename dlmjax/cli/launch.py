@@ -50,7 +50,8 @@ def launch(options: Any, plan: Planner) -> None:
 
 def run_here(options: Any, plan: Planner) -> None:
     execution = Execution(plan(options), recognise)
-    show_result(execution.folder, is_complete=execution.run())
+    is_complete = execution.run()  # First, since naming the folder fetches the weights.
+    show_result(execution.folder, is_complete=is_complete)
 
 
 def _print_plan(execution: Execution) -> None:

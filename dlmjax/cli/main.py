@@ -1,6 +1,7 @@
 """The `dlmjax` command. The scripts in experiments/ and checkpoints_convert/ call it too."""
 
 import importlib
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -29,6 +30,7 @@ COMMANDS = (
     "train",
 )
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
+_SANDBOX_OFF = re.compile("--?unsafe_no_sandbox(=(true|t|1))?", re.IGNORECASE)
 
 
 def launch(*command: str) -> NoReturn:
@@ -69,7 +71,7 @@ def _run(name: str, arguments: list[str]) -> None:
     _, *positional = values([name, *arguments])
     options = read_flags(command.Options, values, positional)
     # A flag file may be someone else's, or from a run where it was safe.
-    is_typed = any(each.lstrip("-").startswith("unsafe_no_sandbox") for each in arguments)
+    is_typed = any(map(_SANDBOX_OFF.fullmatch, arguments))
     require(
         is_typed or not getattr(options, "unsafe_no_sandbox", False),
         "--unsafe_no_sandbox counts only on the command line; delete it from the flag file",

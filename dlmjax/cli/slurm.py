@@ -23,6 +23,7 @@ _MOST_TIMEOUTS = 50
 _BASE_GB = 8
 _GB_FOR_A_CORE = 2
 _WEIGHT_COPIES = 1.25
+_MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def require_cluster() -> None:
 
 def memory_gb(options: Running, weight_bytes: int) -> int | None:
     """Returns the host memory that a job asks for, unless --sbatch says how much."""
-    if any(name.replace("_", "-").startswith("mem") for name in _sbatch_options(options)):
+    if any(name.replace("_", "-") in _MEMORY_OPTIONS for name in _sbatch_options(options)):
         return None
     return _BASE_GB + _GB_FOR_A_CORE * options.cpus + math.ceil(_WEIGHT_COPIES * weight_bytes / 1e9)
 

@@ -1,4 +1,7 @@
-"""Trains one of the small models."""
+"""Trains one of the small models.
+
+dlmjax train --model=small-base --out=ckpt/small-base
+"""
 
 from dataclasses import MISSING, dataclass, replace
 

@@ -1,4 +1,7 @@
-"""Checks a model's tokenizer, logits and greedy tokens against PyTorch."""
+"""Checks a model's tokenizer, logits and greedy tokens against PyTorch.
+
+dlmjax verify --model=GSAI-ML/LLaDA-8B-Instruct --trust_remote_code
+"""
 
 from dataclasses import MISSING, dataclass
 

@@ -31,6 +31,8 @@ def write_report(folder: Path) -> Result:
     """Writes a finished run's page and picture."""
     run = FinishedRun(folder)
     summary = run.summary
+    for stage in dict.fromkeys(stage for row in summary.rows for stage in row.stages):
+        run.require_part(not run.answers(stage).is_empty(), f"{stage}.jsonl")
     content: Json = {"run": run, "settings": used_settings(run)}
     figure: Figure | None
     if summary.curves:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dlmjax.errors import DlmjaxError, require
 from dlmjax.runs import encoding, format_1
-from dlmjax.runs.folder import CONFIG, OUTCOMES, SUMMARY, Run
+from dlmjax.runs.folder import CONFIG, OUTCOMES, PROVENANCE, SUMMARY, Run
 from dlmjax.runs.summary import AllOutcomes, Summary
 
 
@@ -19,7 +19,11 @@ class FinishedRun(Run):
             self.require_part((folder / name).exists(), name)
         upgrade = functools.partial(format_1.upgrade_summary, settings=self.config.settings)
         self.summary = encoding.read(folder / SUMMARY, Summary, upgrade)
+        require(_is_consistent(self.summary), f"{folder / SUMMARY} is damaged (its parts disagree)")
         self.rows = {row.name: row for row in self.summary.rows}
+        stages = {stage for row in self.summary.rows for stage in row.stages}
+        is_described = self.summary.format == 1 or stages <= self.provenance.keys()
+        self.require_part(is_described, f"some of {PROVENANCE}")
         self.questions = sorted(self.problems, key=lambda record: record.problem)
         outcomes, count = encoding.read(folder / OUTCOMES, AllOutcomes).rows, self.summary.rows[0].n
         lengths = [(len(each.scores), len(each.answers)) for each in outcomes]
@@ -37,6 +41,17 @@ class FinishedRun(Run):
     def require_part(self, is_there: object, part: str) -> None:
         advice = "run its command again, which keeps all finished work"
         require(is_there, f"{self.folder} lacks {part}; {advice}")
+
+
+def _is_consistent(summary: Summary) -> bool:
+    """Whether the parts that a report reads together are all there."""
+    methods = {row.method for row in summary.rows}
+    matching = (summary.curves, summary.crossover, summary.median_seconds)
+    return (
+        all(row.stages and (row.k or not row.budget) for row in summary.rows)
+        and (all(matching) or not any(matching))
+        and methods.issuperset(summary.curves or ())
+    )
 
 
 def _require_run(folder: Path) -> None:

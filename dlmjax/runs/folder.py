@@ -147,7 +147,10 @@ def opened(folder: Path, opening: Opening, shard: Shard = WHOLE_RUN) -> Iterator
 def _read_config(folder: Path) -> Config:
     content = read_json(folder / CONFIG)
     is_known = "identity" in content and content.get("format") in (1, FORMAT)
-    require(is_known, f"{folder} is not a run folder of format 1 or {FORMAT}; choose another")
+    require(
+        is_known,
+        f"{folder / CONFIG} is not that of a run of format 1 or {FORMAT}; choose another folder",
+    )
     return encoding.read(folder / CONFIG, Config)
 
 
