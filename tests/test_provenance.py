@@ -79,6 +79,21 @@ def test_an_edited_method_is_never_given_the_old_ones_records(old, new, named, c
     assert redone.rows[0]["accuracy"] == 0 and "other code" not in repr(redone)
 
 
+def test_a_helper_module_is_part_of_the_code_and_an_unrelated_variable_is_not(
+    tmp_path, monkeypatch
+):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    keys = []
+    for value, unrelated in ((1, ""), (1, "number = 7\n"), (22, "")):
+        (tmp_path / "my_helper.py").write_text(f"number = {value}")
+        monkeypatch.delitem(sys.modules, "my_helper", raising=False)
+        line = f"import my_helper; return boxed(my_helper.number)\n{unrelated}#"
+        node = Graph(Setup(TASK, DataFiles()), "float32").node(mine("return boxed(VALUE)", line))
+        keys.append(node.provenance.code)
+    assert keys[0] == keys[1] != keys[2]
+
+
 def test_comments_and_docstrings_are_not_code():
     accuracy(mine(), out="run")
     assert accuracy(mine("Always.", "\n\n"), out="run") == accuracy(

@@ -1,8 +1,10 @@
 """Describes a method's settings and code, so that equal work can be told from other work."""
 
 import ast
+import dis
 import functools
 import hashlib
+import importlib.util
 import sys
 import sysconfig
 import types
@@ -41,6 +43,7 @@ class Description:
     def __init__(self) -> None:
         self.code: dict[str, str] = {}
         """By a module's path for dlmjax's own, and by name for a user's."""
+        self._names: dict[object, str] = {}
         self._open: list[int] = []
 
     def of(self, value: Any) -> Any:
@@ -58,17 +61,16 @@ class Description:
 
     def name_of(self, definition: Any) -> str:
         """Returns a class's or a function's name, and notes its code."""
-        name, module = definition.__qualname__, sys.modules.get(definition.__module__)
-        if definition.__module__.partition(".")[0] == "dlmjax":
+        if definition in self._names:
+            return self._names[definition]
+        name = self._names[definition] = definition.__qualname__
+        if _is_ours(definition.__module__):
             self.code |= module_digests(definition.__module__)
-        elif _is_users(module, definition.__module__) and id(definition) not in self._open[:-1]:
-            self._open.append(id(definition))
-            content = self._of_definition(definition)
-            self._open.pop()
-            # Two lambdas, or two closures of one function, share a name.
-            names = (name + "'" * count for count in range(len(self.code) + 1))
-            name = next(n for n in names if self.code.get(n) in (None, digest(content)))
-            self.code[name] = digest(content)
+        elif _is_users(definition.__module__):
+            content = digest(self._of_definition(definition))
+            while self.code.get(name, content) != content:  # Two lambdas share a name.
+                name += "'"
+            self.code[name], self._names[definition] = content, name
         return name
 
     def _of_compound(self, value: Any) -> Any:
@@ -80,10 +82,12 @@ class Description:
         if isinstance(value, functools.partial):
             return self.of([value.func, value.args, value.keywords])
         if isinstance(value, types.ModuleType):
-            if _is_users(value, value.__name__):
+            if _is_users(value.__name__):
                 own = {k: v for k, v in vars(value).items() if not k.startswith("__")}
                 self.code[value.__name__] = digest(self.of(own))
             return value.__name__
+        if isinstance(value, Mapping | list | tuple | Set) and _is_users(type(value).__module__):
+            self.name_of(type(value))  # Such as a NamedTuple with methods
         if isinstance(value, Mapping):
             described = {str(self.of(key)): self.of(each) for key, each in value.items()}
             return described if len(described) <= _MOST_LISTED else digest(described)
@@ -101,12 +105,14 @@ class Description:
 
     def _of_instance(self, value: Any) -> Any:
         kind = type(value)
-        is_library = not _is_users(sys.modules.get(kind.__module__), kind.__module__)
-        if wrapped := getattr(value, "__wrapped__", None):  # As by functools.cache or jax.jit
-            return self.of(wrapped)
+        is_library = not (_is_users(kind.__module__) or _is_ours(kind.__module__))
+        # Such as jax.jit's result, a property or a static method
+        for name in ("__wrapped__", "fget", "func") if is_library else ():
+            if callable(wrapped := getattr(value, name, None)):
+                return self.of(wrapped)
         if isinstance(value, PurePath | bytes) or kind.__module__ == "re":
             return str(getattr(value, "pattern", value))
-        if is_library and not kind.__module__.startswith("dlmjax."):
+        if is_library:
             text = repr(value)  # A library's object has state of its own, such as locks.
             return kind.__qualname__ if " at 0x" in text else text
         slots = {name: getattr(value, name, None) for name in getattr(kind, "__slots__", ())}
@@ -116,22 +122,20 @@ class Description:
     def _of_definition(self, definition: Any) -> Any:
         """Describes compiled code, which a notebook's has too, and all that it names."""
         if isinstance(definition, type):
-            members = {
-                name: getattr(each, "fget", None) or getattr(each, "__func__", each)
-                for name, each in vars(definition).items()
-                if name == "__call__" or not name.startswith("_abc_")
-            }
+            # Python and dataclasses add the other members with such names.
             own = {
                 name: each
-                for name, each in members.items()
-                # Dataclasses and Python itself add the other members with such names.
-                if not name.startswith("__") or _has_source(each)
+                for name, each in vars(definition).items()
+                if not name.startswith(("__", "_abc_")) or _is_written(each)
             }
-            return [self.of(definition.__bases__), *map(self.of, own.items())]
+            return self.of([definition.__bases__, own])
         code, scope = definition.__code__, definition.__globals__
-        named = {name: scope[name] for name in _names(code) if name in scope}
+        named = {name: scope[name] for name in _used(code, "LOAD_GLOBAL") if name in scope}
+        imported = (name.partition(".")[0] for name in _used(code, "IMPORT_NAME") if name)
+        found = (name for name in imported if name in sys.modules or importlib.util.find_spec(name))
+        modules = [importlib.import_module(name) for name in found if _is_users(name)]
         defaults = definition.__defaults__, definition.__kwdefaults__
-        return [_instructions(code, definition.__doc__), self.of(defaults), self.of(named)]
+        return [_instructions(code, definition.__doc__), self.of([defaults, named, modules])]
 
 
 @functools.cache
@@ -168,24 +172,33 @@ def _outline(node: Any) -> Any:
     return [type(node).__name__, *([name, _outline(each)] for name, each in fields)]
 
 
-def _is_users(module: types.ModuleType | None, name: str) -> bool:
-    file = getattr(module, "__file__", None)
-    is_library = name.partition(".")[0] in (*sys.stdlib_module_names, "dlmjax")
-    is_installed = bool(file and file.startswith(_INSTALLED)) or bool(module and not file)
-    return name == "__main__" or not (is_library or is_installed)
+def _is_ours(module: str) -> bool:
+    return module.partition(".")[0] == "dlmjax"
 
 
-def _has_source(member: object) -> bool:
+def _is_users(module: str) -> bool:
+    """Whether a module is a script, a notebook or a file beside them, and not a library."""
+    if _is_ours(module) or module.partition(".")[0] in sys.stdlib_module_names:
+        return False
+    if module in sys.modules:
+        file = getattr(sys.modules[module], "__file__", None)
+        return module == "__main__" or bool(file and not file.startswith(_INSTALLED))
+    spec = None if "." in module else importlib.util.find_spec(module)
+    return not (spec and str(spec.origin).startswith(_INSTALLED))
+
+
+def _is_written(member: object) -> bool:
     """Whether it is a function that someone wrote, and not one that `dataclass` made."""
     if not isinstance(member, types.FunctionType) or hasattr(member, "__wrapped__"):
         return False
     return "__create_fn__" not in member.__code__.co_qualname
 
 
-def _names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _used(code: types.CodeType, operation: str) -> Iterator[str]:
+    """Yields the names that the code, or any inside it, uses in one kind of instruction."""
+    yield from (each.argval for each in dis.get_instructions(code) if each.opname == operation)
     for constant in code.co_consts:
-        yield from _names(constant) if isinstance(constant, types.CodeType) else ()
+        yield from _used(constant, operation) if isinstance(constant, types.CodeType) else ()
 
 
 def _instructions(code: types.CodeType, docstring: str | None = None) -> list[object]:

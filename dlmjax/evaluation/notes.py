@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from dlmjax.evaluation.graph import Node
-from dlmjax.evaluation.store import Store
+from dlmjax.evaluation.store import Store, is_too_long
 from dlmjax.runs.folder import Run
 from dlmjax.runs.provenance import listed
 
@@ -26,10 +26,10 @@ def record_notes(run: Run, store: Store, nodes: Sequence[Node], devices: set[str
         yield "Some records were made with other versions; see `earlier` in config.json."
     too_long: set[int] = set()
     for node in nodes:
-        answers, name = [a for pool in store.all_answers(node) for a in pool], store.name(node)
-        too_long |= {answer.problem for answer in answers if answer.finish == "too_long"}
-        unscored = sum(bool(answer.steps) and not answer.scores for answer in answers)
-        if unscored and node.method.is_elementwise:
+        pools, name = list(store.all_answers(node)), store.name(node)
+        answers = [answer for pool in pools for answer in pool]
+        too_long |= {pool[0].problem for pool in pools if is_too_long(pool)}
+        if unscored := sum(answer.finish == "too_long" and bool(answer.text) for answer in answers):
             yield f"{unscored} traces were too long for the reward model, and gave no evidence."
         if trimmed := sum(bool(answer.dropped) for answer in answers):
             yield f"Evidence was trimmed for {trimmed} answers of {name}; their records say how."

@@ -85,7 +85,7 @@ class Store:
     def lacks_input(self, node: Node, attempt: Attempt) -> bool:
         """Whether the problem did not fit the model of one of the node's inputs."""
         pools = (self.answers_of(each.source, attempt.number, attempt.seed) for each in node.inputs)
-        return any(pool and all(a.finish == "too_long" for a in pool) for pool in pools)
+        return any(map(is_too_long, pools))
 
     def input_digest(self, node: Node, problem: int, seed: int, sample: int) -> str:
         if node.method.is_elementwise:
@@ -159,6 +159,11 @@ class Store:
             "and the weights must add up to 1, or all be 0",
         )
         return weights
+
+
+def is_too_long(pool: Sequence[Answer]) -> bool:
+    """Whether the problem did not fit the model for any of these answers."""
+    return {answer.finish for answer in pool} == {"too_long"}
 
 
 def _digest(answers: Sequence[Answer]) -> str:

@@ -47,10 +47,12 @@ class Score(Method):
         steps = rollout.located(cleaned)
         if callable(self.scorer):
             scores = _checked(self.scorer(attempt.problem, rollout, steps), len(steps))
-        else:  # A trace that is too long for the reward model keeps steps without scores.
-            scores = await attempt.score(self.scorer, cleaned, self.prompt) or []
-        scored = [replace(step, score=score) for step, score in zip(steps, scores, strict=False)]
-        return Answer(rollout.text, rollout.finish, steps=scored or steps)
+        elif (found := await attempt.score(self.scorer, cleaned, self.prompt)) is None:
+            return Answer(rollout.text, "too_long", steps=steps)
+        else:
+            scores = found
+        scored = [replace(step, score=score) for step, score in zip(steps, scores, strict=True)]
+        return Answer(rollout.text, rollout.finish, steps=scored)
 
     def describe(self) -> str:
         return f"{self.rollouts.describe()}, scored"

@@ -131,4 +131,4 @@ class NoEvidence(_Solve):
         return await self.solve(attempt, [], [])
 
     def describe(self) -> str:
-        return "solver on no steps"
+        return "solver with no steps, answering at once"

@@ -109,10 +109,12 @@ class Opening:
             changes = differences({name: old[name] for name in new}, new)
             require(not changes, f"{folder} holds another run: {changes}. Choose another --out")
 
-        def is_in_use(name: str) -> bool:
-            return is_shared or not Stage(folder / f"{name}.jsonl", Answer).is_empty()
+        def has_records(name: str) -> bool:
+            return not Stage(folder / f"{name}.jsonl", Answer).is_empty()
 
-        return merge_provenance(folder, stored, self.stages, is_in_use, self.keeps_records)
+        return merge_provenance(
+            folder, stored, self.stages, has_records, self.keeps_records, is_shared
+        )
 
 
 def has_run(folder: Path) -> bool:

@@ -23,7 +23,7 @@ _METHODS = {
     "prm_best": ("the best-scored rollout", _SOLVED),
     "prm_vote": ("the rollouts' vote, weighted by score", _SOLVED),
     "oracle": ("any rollout, by a verifier", ("explore",)),
-    "no_evidence": ("solver on no steps", ("no_evidence",)),
+    "no_evidence": ("solver with no steps, answering at once", ("no_evidence",)),
     "all_cot": ("solver on every step", (*_SOLVED, "all_cot")),
     "best_cot": ("solver on the best trace", (*_SOLVED, "best_cot")),
     "above": ("solver on confident steps", (*_SOLVED, "above")),
@@ -71,7 +71,8 @@ def record_upgrader(stage: str, rollouts: Callable[[], Iterable[Answer]]) -> Cal
         scores = record["scores"] or [None] * len(record["steps"])
         located = zip(rollout.located(record["steps"]), scores, strict=True)
         steps = [asdict(step) | {"score": score} for step, score in located]
-        return record | {"text": rollout.text, "finish": rollout.finish, "steps": steps}
+        finish = "too_long" if record["scores"] is None else rollout.finish
+        return record | {"text": rollout.text, "finish": finish, "steps": steps}
 
     def speculated(record: Json) -> Json:
         located = Answer(record["text"]).located([step["text"] for step in record["steps"]])

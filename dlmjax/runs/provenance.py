@@ -41,11 +41,15 @@ def merge_provenance(
     folder: Path,
     stored: Mapping[str, Provenance],
     wanted: Mapping[str, Provenance],
-    is_in_use: Callable[[str], bool],
+    has_records: Callable[[str], bool],
     keeps_records: bool,
+    is_shared: bool,
 ) -> dict[str, Provenance]:
-    """Gives each wanted stage a file's name, and refuses to mix its records with others."""
-    merged = {name: each for name, each in stored.items() if is_in_use(name)}
+    """Gives each wanted stage a file's name, and refuses to mix its records with others.
+
+    A stage without records can be made anew, unless other shards may be about to write some.
+    """
+    merged = {name: each for name, each in stored.items() if is_shared or has_records(name)}
     firsts: dict[str, str] = {}  # Pools that differ only in size are one stage.
     for wanted_name, new in wanted.items():
         if firsts.setdefault(new.key, wanted_name) != wanted_name:
@@ -62,7 +66,9 @@ def merge_provenance(
                 f" Choose another --out, and give --from_run={folder} to reuse what is unchanged",
             )
         names = _file_names(wanted_name)
-        merged[next(n for n in names if n not in (*_RESERVED, *merged) and not is_in_use(n))] = new
+        merged[next(n for n in names if n not in (*_RESERVED, *merged) and not has_records(n))] = (
+            new
+        )
     return merged
 
 
