@@ -142,6 +142,13 @@ def test_a_smaller_pool_is_the_first_rollouts_of_a_larger_one(stitch_run, tmp_pa
         assert records(tmp_path, stage) == first
 
 
+def test_resuming_with_fewer_samples_deletes_no_record(stitch_run, tmp_path):
+    folder = shutil.copytree(stitch_run[0], tmp_path / "run")
+    run_experiment(replace(SMALL_STITCH, samples=1, methods=("prm_best",), out=folder))
+    for stage in ("explore", "score"):
+        assert records(folder, stage) == records(stitch_run[0], stage)
+
+
 def test_an_autoregressive_backbone_with_latency_and_the_solvers_vote(tmp_path):
     settings = Stitch(models="small", backbone="qwen", limit=1, latency=True, out=str(tmp_path))
     _, summary = run_experiment(replace(settings, methods=("solver_vote",), timed=TIMED_METHODS))

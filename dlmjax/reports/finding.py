@@ -83,7 +83,7 @@ def _best(rows: Sequence[Row]) -> str:
         share = f"{cheapest.flops / best.flops:.0%}"
         sentence += f"; the cheapest is {_with_accuracy(cheapest)}, at {share} of its FLOPs"
     controls = [row for row in rows if row.is_control and row not in (best, cheapest)]
-    return sentence + (f"; it is ahead of {_named(controls)}." if controls else ".")
+    return sentence + (f"; compare {_named(controls)}." if controls else ".")
 
 
 def _budgets(rows: Sequence[Row]) -> str:
