@@ -33,7 +33,8 @@ def setting(default: Any, text: str, source: str | None = None, **marks: object)
     """Returns a field that is also a flag.
 
     `source` says who chose the default: the `paper`, its authors' `code`, or `ours`. The marks are
-    its `topic` in --help; `is_free`, if it has no say in the default folder's name; and
+    its `topic` in --help, and whether it `is_last` there;
+    `is_free`, if it has no say in the default folder's name; and
     `is_launch`, if it belongs to one invocation and is not saved.
     """
     return field(default=default, metadata={"help": text, "source": source} | marks)
@@ -92,9 +93,11 @@ class Running(Grading):
     data: str | None = _problems(None, "A file of the task's problems.", is_free=True)
     base_data: str | None = _problems(None, BASE_DATA_HELP, is_free=True)
     limit: int | None = _problems(None, "Use the first N problems.")
-    seeds: tuple[int, ...] = _sampling((0,), "Sampling seeds. Rows are means over them.", "ours")
-    dtype: str | None = setting(None, DTYPE_HELP, topic="Models")
-    batch_size: int | None = _model(None, BATCH_HELP)
+    seeds: tuple[int, ...] = _sampling(
+        (0,), "Sampling seeds. Rows are means over them.", "ours", is_last=True
+    )
+    dtype: str | None = setting(None, DTYPE_HELP, topic="Models", is_last=True)
+    batch_size: int | None = _model(None, BATCH_HELP, is_last=True)
 
     out: str | None = _output(None, "The run folder. Default: in runs/, named from the settings.")
     from_run: str | None = _output(None, "A run folder whose unchanged stages are reused.")

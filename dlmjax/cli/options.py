@@ -76,6 +76,7 @@ def help_text(options: type[Any]) -> str:
         own = [
             f for f in dataclasses.fields(options) if f.metadata.get("topic", TOPICS[0]) == topic
         ]
+        own.sort(key=lambda field: "is_last" in field.metadata)
         lines += [f"{topic}:", *(_described(field, width) for field in own), ""] if own else []
     return "\n".join([*lines, "--flagfile=FILE gives flags from a file, one a line."])
 

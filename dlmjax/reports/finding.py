@@ -78,6 +78,8 @@ def _best(rows: Sequence[Row]) -> str:
         tied = sum(row.accuracy == best.accuracy for row in fair) > 1
         sentence += ", and none solves more" if tied else f", the most of {len(fair)} methods"
         sentence += " without a verifier" * (len(fair) < len(rows))
+        if not tied and (close := sum(row.accuracy >= best.ci[0] for row in fair) - 1):
+            sentence += f", though that interval holds {close} of the others"
     cheapest = min(fair, key=lambda row: row.flops or 0)
     if cheapest.flops and best.flops and cheapest.flops < 0.95 * best.flops:
         share = f"{cheapest.flops / best.flops:.0%}"
