@@ -1,4 +1,5 @@
 import os
+import signal
 from dataclasses import replace
 from importlib.metadata import version
 
@@ -14,6 +15,9 @@ pytest_plugins = ["tests.skips"]
 # third of the time.
 OLD_EMITTERS = " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10.")
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + OLD_EMITTERS)
+
+# A shell starts a background job with Ctrl-C ignored, and the tests' processes would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
