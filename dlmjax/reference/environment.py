@@ -54,7 +54,7 @@ def environment_for(python: str | None, runs_own_code: bool) -> Environment:
     """Returns the user's Python, or else this one with the transformers that the model needs."""
     if python:
         program = os.path.expanduser(python)  # noqa: PTH111
-        require(shutil.which(program), f"--python names no program: {python}")
+        require(shutil.which(program), f"cannot run {python}; --python must name a program")
         return Environment(program)
     require(importlib.util.find_spec("torch"), "verify needs PyTorch: install 'dlmjax[reference]'")
     return Environment(sys.executable, _old_transformers() if runs_own_code else None)
