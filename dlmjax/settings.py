@@ -33,9 +33,8 @@ def setting(default: Any, text: str, source: str | None = None, **marks: object)
     """Returns a field that is also a flag.
 
     `source` says who chose the default: the `paper`, its authors' `code`, or `ours`. The marks are
-    its `topic` in --help, and whether it `is_last` there;
-    `is_free`, if it has no say in the default folder's name; and
-    `is_launch`, if it belongs to one invocation and is not saved.
+    its `topic` in --help, and whether it `is_last` there; `is_free`, if it has no say in the
+    default folder's name; and `is_launch`, if it belongs to one invocation and is not saved.
     """
     return field(default=default, metadata={"help": text, "source": source} | marks)
 

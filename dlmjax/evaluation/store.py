@@ -35,7 +35,6 @@ class Store:
         self.graph, self.problems, self.seeds, self.run = graph, problems, seeds, run
         self._reusable = reusable or {}
         self._records: dict[object, dict[SampleKey, Answer]] = {}
-        self._outdated: set[object] = set()
         self.verdicts = Grades(graph.setup, grading, self.name, self.all_answers)
         self.costs = Costs(self.answers_of)
         # A node is read only once it is complete, so what follows from it can be remembered.
@@ -56,10 +55,12 @@ class Store:
 
     def missing(self, node: Node) -> list[Attempt]:
         """Returns an attempt for each answer that neither this folder nor another one has."""
-        records = self._loaded(node)
-        if self.run and self.stage_of(node) in self._outdated:
+        records, wanted = self._loaded(node), dict.fromkeys(self._keys(node))
+        outdated = [key for key in wanted if key in records and not self._has(node, key)]
+        for key in outdated:
+            del records[key]
+        if self.run and outdated:
             self.run.replace(self.run.answers(self.name(node)), records.values())
-        wanted = {key: None for key in self._keys(node) if key not in records}
         for folder, answers in self._reusable.get(node, ()):
             usable = [a for a in answers if a.key in wanted and self._is_current(node, a)]
             if new := [answer for answer in usable if answer.key not in records]:
@@ -120,16 +121,17 @@ class Store:
             yield from ((*at, n) for n in range(node.method.answer_count(self._attempt(node, *at))))
 
     def _loaded(self, node: Node) -> dict[SampleKey, Answer]:
-        """Returns the node's records, less those whose inputs have been made again since."""
         if (stage := self.stage_of(node)) not in self._records:
-            stored = list(self.run.answers(self.name(node))) if self.run else []
-            current = [answer for answer in stored if self._is_current(node, answer)]
-            self._outdated |= {stage} if len(current) < len(stored) else set()
-            self._records[stage] = {answer.key: self._lean(answer) for answer in current}
+            stored = self.run.answers(self.name(node)) if self.run else ()
+            self._records[stage] = {answer.key: self._lean(answer) for answer in stored}
         return self._records[stage]
 
+    def _has(self, node: Node, key: SampleKey) -> bool:
+        answer = self._loaded(node).get(key)
+        return answer is not None and self._is_current(node, answer)
+
     def _is_current(self, node: Node, answer: Answer) -> bool:
-        # Format 1 kept no digest.
+        """Whether the answer was made from its inputs as they are now. Format 1 did not say."""
         return not answer.inputs or answer.inputs == self.input_digest(node, *answer.key)
 
     def _lean(self, answer: Answer) -> Answer:
@@ -144,7 +146,7 @@ class Store:
             return [answer for answer, weight in zip(candidates, weights, strict=True) if weight]
         records, attempt = self._loaded(node), self._attempt(node, problem, seed)
         keys = [(problem, seed, sample) for sample in range(node.method.answer_count(attempt))]
-        if not all(key in records for key in keys):
+        if not all(self._has(node, key) for key in keys):
             raise IncompleteError
         return [records[key] for key in keys]
 
