@@ -18,14 +18,15 @@ if TYPE_CHECKING:
     from dlmjax.decoding.draws import Draw as Draw
     from dlmjax.decoding.samplers import Autoregressive as Autoregressive
     from dlmjax.decoding.samplers import Diffusion as Diffusion
+    from dlmjax.decoding.samplers import Pause as Pause
     from dlmjax.decoding.samplers import Stop as Stop
     from dlmjax.errors import DlmjaxError as DlmjaxError
     from dlmjax.reports.result import open_run as open_run
+    from dlmjax.runtime.generation import Generation as Generation
     from dlmjax.runtime.model import Model as Model
-    from dlmjax.runtime.model import Request as Request
     from dlmjax.runtime.model import load as load
+    from dlmjax.runtime.requests import Request as Request
     from dlmjax.runtime.scoring import MarkedTrace as MarkedTrace
-    from dlmjax.runtime.slots import Generation as Generation
     from dlmjax.tasks.problem import Problem as Problem
     from dlmjax.tasks.task import Task as Task
 
@@ -37,11 +38,12 @@ _HOMES = {
     "Diffusion": "decoding.samplers",
     "DlmjaxError": "errors",
     "Draw": "decoding.draws",
-    "Generation": "runtime.slots",
+    "Generation": "runtime.generation",
     "MarkedTrace": "runtime.scoring",
     "Model": "runtime.model",
+    "Pause": "decoding.samplers",
     "Problem": "tasks.problem",
-    "Request": "runtime.model",
+    "Request": "runtime.requests",
     "Stop": "decoding.samplers",
     "Task": "tasks.task",
     "convert": "checkpoints.convert",

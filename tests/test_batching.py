@@ -126,7 +126,7 @@ def test_idle_slots_are_given_up_and_no_token_changes(monkeypatch):
 @pytest.mark.parametrize(("count", "each"), [(1, 4), (2, 2), (4, 1)])
 def test_one_problems_rollouts_are_spread_over_the_devices(count, each):
     engine = SimpleNamespace(config=TINY_DIFFUSION, dtype="float32", device_count=count)
-    jobs = [SimpleNamespace(prompt=PROMPTS[0])] * 4
+    jobs = [SimpleNamespace(prompt=PROMPTS[0], progress=None)] * 4
     assert PassPlanner(engine, CASES["dual"][1], [jobs], None).slots == each
 
 

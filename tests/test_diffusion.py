@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, replace
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +9,9 @@ import numpy as np
 import pytest
 
 from dlmjax import Diffusion, DlmjaxError, Draw, Stop, presets
-from dlmjax.benchmarks.shapes import DREAM_7B
-from dlmjax.decoding import diffusion
-from dlmjax.decoding.chunks import TokenRoles
 from dlmjax.decoding.confidences import DrawProbability, Perturbed, Proposal
 from dlmjax.decoding.fill_rules import Quota, Threshold
-from dlmjax.decoding.packed_state import pack
-from dlmjax.models.weights import weight_shapes
+from dlmjax.runtime import programs
 from tests.support import MASK, TINY_DIFFUSION, mixed_prompts, random_model, stub_model
 
 V = TINY_DIFFUSION.vocab_size
@@ -133,23 +128,18 @@ def test_alg_temp_draws_positions_by_the_softmax_of_their_confidence():
     np.testing.assert_allclose(np.bincount(picks) / 1e4, jax.nn.softmax(confidences / 0.4), 0, 0.02)
 
 
-def test_only_the_active_block_reaches_the_vocabulary():
-    config = replace(DREAM_7B, layers=1)
+def test_only_the_active_block_reaches_the_vocabulary(monkeypatch):
+    shapes, lower = set(), programs.Programs._lower
 
-    shapes = [(8, 1024), 8, (8, 512), 8, 8]
-    counts, flags = [np.zeros(shape, np.int32) for shape in shapes], [np.ones(8, bool)] * 3
-    sampler = presets.stitching(length=512, block_length=32, cache="none")
-    static = {"config": config, "sampler": sampler, "shape": diffusion.Pass("full", 1024)}
-    rollouts = diffusion.Rollout(*counts, np.zeros((8, 2), np.uint32), *flags)
-    rollouts = jax.tree.map(jnp.asarray, rollouts)
-    program = jax.jit(partial(diffusion.run_chunk, **static)).lower(
-        {name: jax.ShapeDtypeStruct(s, "bfloat16") for name, s in weight_shapes(config).items()},
-        TokenRoles(*[np.ones(config.vocab_size, bool)] * 4, 0),
-        [],
-        pack((rollouts, jnp.int32(0))),
-        pack(diffusion.ChunkInput(rollouts, rollouts.live, rollouts.live, None)),
-    )
-    assert set(re.findall(r"<8x(\d+)x152064x", program.as_text())) == {"32"}
+    def lowering(self, call):
+        lowered = lower(self, call)
+        shapes.update(re.findall(rf"<3x(\d+)x{V}x", lowered.as_text()))
+        return lowered
+
+    monkeypatch.setattr(programs.Programs, "_lower", lowering)
+    sampler = presets.stitching(length=20, block_length=5, cache="none")
+    random_model(TINY_DIFFUSION).on_one_device().generate([[1, 2]], sampler, samples=3)
+    assert shapes == {"5"}
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from dlmjax.decoding import chunks
+from dlmjax.decoding import chunks, tracing
 from dlmjax.decoding.chunks import TokenRoles
-from dlmjax.decoding.draws import Draw, Logits
+from dlmjax.decoding.draws import Draw, Logits, log_probability
 from dlmjax.decoding.packed_state import PackedState, pack
 from dlmjax.models.attention import Cache
 from dlmjax.models.config import ModelConfig
@@ -32,15 +32,20 @@ class Group(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """One slot's state: the tokens so far, and the flags of `chunks.SlotState`."""
+    """One slot's state: the tokens since its last pause, and the flags of `chunks.SlotState`."""
 
     tokens: Int[Array, "length"]
+    log_probs: Float[Array, "length"]
     written: Int[Array, ""]
+    earlier: Int[Array, ""]
+    """How many tokens it wrote before that pause. They are part of its group's prompt."""
     max_tokens: Int[Array, ""]
-    """Its request's own length. It is traced, so that other lengths need no other program."""
+    """What is left of its request's length. It is traced, so other lengths compile nothing."""
+    pause_at: Int[Array, ""]
     key: UInt32[Array, "2"]
     live: Bool[Array, ""]
     needs_check: Bool[Array, ""]
+    paused: Bool[Array, ""]
     non_finite: Bool[Array, ""]
 
 
@@ -69,13 +74,17 @@ def run_chunk(
     weights: Weights,
     roles: TokenRoles,
     groups: Group,
-    packed: PackedState[Sample],
+    packed: PackedState[tuple[Sample, list[Array]]],
     *,
     config: ModelConfig,
     draw: Draw,
 ) -> tuple[PackedState[tuple[Sample, Array]], Group]:
-    """Writes tokens for [groups, size] samples, and returns the number of passes."""
-    samples = packed.unpack()
+    """Writes tokens for [groups, size] samples, and returns the number of passes.
+
+    `packed` holds the samples, and the numbers that `tracing.split` took out of `draw`.
+    """
+    samples, numbers = packed.unpack()
+    draw = tracing.join(draw, numbers)
     begin = jax.vmap(jax.vmap(partial(_begin, draw, roles), (0, None)))
     token_pass = partial(
         assemble(config, weights).token_pass, has_many_samples=samples.live.size > FEW_SLOTS
@@ -116,14 +125,19 @@ def _step(
 
 def _append(draw: Draw, roles: TokenRoles, sample: Sample, logits: Logits) -> Sample:
     """Draws and writes a live sample's next token, and notes whether that ends it."""
-    key = chunks.step_key(sample.key, sample.written)
-    token = draw.sample(logits, key, roles.allowed_at(sample.written))
+    index = sample.earlier + sample.written
+    token = draw.sample(logits, chunks.step_key(sample.key, index), roles.allowed_at(index))
     written = sample.written + 1
     non_finite = ~jnp.isfinite(logits).all()
+    goes_on = (written < sample.max_tokens) & ~roles.ends_work[token] & ~non_finite
+    pauses = (written >= sample.pause_at) | roles.may_pause[token]
+    is_newest = jnp.arange(len(sample.tokens)) == sample.written
     appended = sample._replace(
-        tokens=jnp.where(jnp.arange(len(sample.tokens)) == sample.written, token, sample.tokens),
+        tokens=jnp.where(is_newest, token, sample.tokens),
+        log_probs=jnp.where(is_newest, log_probability(logits, token), sample.log_probs),
         written=written,
-        live=(written < sample.max_tokens) & ~roles.ends_work[token] & ~non_finite,
+        live=goes_on & ~pauses,
+        paused=goes_on & pauses,
         needs_check=sample.needs_check | roles.may_stop[token],
         non_finite=non_finite,
     )

@@ -24,6 +24,8 @@ class TokenRoles(NamedTuple):
     """Those that end the text, unless the sampler goes on to its full length."""
     may_stop: Bool[Array, "vocab"]
     """Tokens that could complete a stop string; only the host can tell if they do."""
+    may_pause: Bool[Array, "vocab"]
+    """The same for a pause string. A slot that writes one waits for the host to tell."""
     earliest_end: Int[Array, ""]
 
     def allowed_at(self, index: Int[Array, ""]) -> Bool[Array, "vocab"]:
@@ -40,6 +42,10 @@ class SlotState(Protocol):
     @property
     def needs_check(self) -> Any:
         """Whether a token that may complete a stop string has come since the host last looked."""
+
+    @property
+    def paused(self) -> Any:
+        """Whether it is not live only because it has, or may have, reached its pause."""
 
     @property
     def non_finite(self) -> Any: ...

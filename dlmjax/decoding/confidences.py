@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from dlmjax.decoding.draws import Logits, Token, gumbel
+from dlmjax.decoding.draws import Logits, Token, divide, gumbel
 from dlmjax.errors import require
 
 Score = Float[Array, ""]
@@ -79,9 +79,11 @@ class Perturbed:
     confidence: Confidence
     temperature: float
 
+    traced = ("confidence", "temperature")
+
     def __post_init__(self) -> None:
         require(self.temperature > 0, f"alg_temp must be above 0, not {self.temperature}")
 
     def __call__(self, proposal: Proposal) -> Score:
         noise = gumbel(jax.random.fold_in(proposal.key, 1), ())
-        return self.confidence(proposal) / self.temperature + noise
+        return divide(self.confidence(proposal), self.temperature) + noise

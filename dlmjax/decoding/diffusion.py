@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from dlmjax.decoding import chunks
+from dlmjax.decoding import chunks, tracing
 from dlmjax.decoding.chunks import TokenRoles
 from dlmjax.decoding.confidences import Proposal
+from dlmjax.decoding.draws import log_probability
 from dlmjax.decoding.fill_rules import Block, Schedule
 from dlmjax.decoding.packed_state import PackedState, pack
 from dlmjax.decoding.samplers import Diffusion
@@ -32,7 +33,8 @@ class Pass(NamedTuple):
     A `full` pass covers the canvas and rewrites the cache, and a `first` pass is one full pass for
     rollouts that still have the same canvas. A `window` starts at the active block, and reads the
     cache for the rest. A `commit` is a window over the block before too, whose final keys and
-    values it keeps.
+    values it keeps. For a rollout that resumes inside a block, a `full` or `first` pass fills
+    nothing, and rebuilds the cache as the block's opening left it.
     """
 
     kind: PassKind
@@ -47,15 +49,25 @@ class Rollout(NamedTuple):
     prompt_length: Int[Array, ""]
     filled_at: Int[Array, "span"]
     """From the first block on, the step that filled each position, or UNFILLED or GIVEN."""
+    settled: Int[Array, ""]
+    """How many of those are final, with no gap before them. The next is in the active block."""
+    log_probs: Float[Array, "span"]
+    pause_at: Int[Array, ""]
+    """It pauses once this many are settled."""
     passes: Int[Array, ""]
     block_passes: Int[Array, ""]
     key: UInt32[Array, "2"]
+    opening_key: UInt32[Array, "2"]
+    """What `key` was when the active block opened. A fork inside the block does not change it."""
     live: Bool[Array, ""]
     needs_check: Bool[Array, ""]
+    paused: Bool[Array, ""]
     non_finite: Bool[Array, ""]
 
 
-_FIRST_PASS_AXES: Any = Rollout(None, None, None, 0, 0, 0, 0, 0, 0)  # type: ignore[arg-type]
+# The rollouts of a `first` pass are alike in these fields, which are all that the model reads.
+_SHARED_FIELDS = ("canvas", "prompt_length", "filled_at", "settled")
+_FIRST_PASS_AXES: Any = Rollout._make(None if f in _SHARED_FIELDS else 0 for f in Rollout._fields)
 
 
 class ChunkInput(NamedTuple):
@@ -67,6 +79,8 @@ class ChunkInput(NamedTuple):
     is_served: Bool[Any, "slots"]
     rows: Int[Any, "size"] | None
     """The slots to compute, padded with numbers past the last. None computes all in place."""
+    numbers: list[Any]
+    """Those that `tracing.split` took out of the sampler."""
 
 
 ChunkOutput = PackedState[tuple[Rollout, Array]]
@@ -93,7 +107,7 @@ def run_chunk(
     if given.rows is not None:
         rollouts = chunks.take(rollouts, given.rows)
         rollouts = rollouts._replace(live=rollouts.live & (given.rows < len(state.live)))
-    step = partial(_step, assemble(config, weights), sampler, roles, shape)
+    step = partial(_step, assemble(config, weights), sampler, given.numbers, roles, shape)
     rollouts, cache, passes = _run_passes(step, sampler, shape, rollouts, cache, given.rows)
     advanced = chunks.store(state, given.rows, rollouts)
     return pack((choose(given.is_served, advanced, state), passes)), cache
@@ -127,27 +141,31 @@ def _run_passes(
         passes = jnp.int32(count := sampler.passes_per_block - 1)
         rollouts, own = jax.lax.fori_loop(0, count, lambda _, held: step(*held), (rollouts, own))
     else:
-        rollouts, own, passes = chunks.repeat(step, partial(_is_running, shape), rollouts, own)
+        rollouts, own, passes = chunks.repeat(
+            step, partial(_is_running, sampler, shape), rollouts, own
+        )
     # Each window pass overwrites all that the last one wrote, so a copy need not be stored back.
     return rollouts, own if rows is None else cache, passes
 
 
-def _is_running(shape: Pass, rollout: Rollout) -> Array:
-    """Says whether a rollout takes part. It sits out windows until its block has been opened."""
-    return rollout.live & (rollout.block_passes > 0) if shape.kind == "window" else rollout.live
+def _is_running(sampler: Diffusion, shape: Pass, rollout: Rollout) -> Array:
+    """Says whether a pass fills anything. Windows are for open blocks, and the rest open them."""
+    if sampler.cache == "none":
+        return rollout.live
+    return rollout.live & ((rollout.block_passes > 0) == (shape.kind == "window"))
 
 
 def _step(
     model: Transformer,
     sampler: Diffusion,
+    numbers: list[Array],
     roles: TokenRoles,
     shape: Pass,
     rollout: Rollout,
     cache: Cache,
 ) -> tuple[Rollout, Cache]:
     """Runs one pass for one rollout, and fills some of its active block."""
-    number = jnp.argmax(rollout.filled_at == UNFILLED) // sampler.block
-    start = sampler.origin(rollout.prompt_length) + number * sampler.block
+    start = sampler.origin(rollout.prompt_length) + _active_block(sampler, rollout) * sampler.block
     if shape.kind in ("first", "full"):
         logits, cache = _full_pass(model, sampler, rollout, start, shape.width, cache)
     else:
@@ -156,8 +174,13 @@ def _step(
         length = sampler.end(rollout.prompt_length)
         rows = _predicting_rows(model.config, behind + jnp.arange(sampler.block))
         logits, cache = model.window_pass(rollout.canvas[positions], positions, length, cache, rows)
-    advanced = _fill(sampler, roles, rollout, number, logits)
-    return chunks.select(_is_running(shape, rollout), advanced, rollout), cache
+    advanced = _fill(sampler, numbers, roles, rollout, logits)
+    return chunks.select(_is_running(sampler, shape, rollout), advanced, rollout), cache
+
+
+def _active_block(sampler: Diffusion, rollout: Rollout) -> Array:
+    """Returns the active block's number. A finished rollout's is 0, to keep indices in range."""
+    return rollout.settled % sampler.span // sampler.block
 
 
 def _full_pass(
@@ -166,6 +189,14 @@ def _full_pass(
     """Returns the active block's logits from the whole canvas, guided if the sampler says so."""
     canvas, length = rollout.canvas[:width], jnp.minimum(sampler.end(rollout.prompt_length), width)
     rows = _predicting_rows(model.config, start + jnp.arange(sampler.block))
+    if sampler.cache != "none":
+        # The cache is that of the canvas before any of the block was filled.
+        positions = jnp.arange(width)
+        offsets = positions - sampler.origin(rollout.prompt_length)
+        is_given = rollout.filled_at.at[offsets].get(mode="clip") == GIVEN
+        canvas = jnp.where(
+            (positions >= start) & ~is_given, jnp.array(model.config.mask_id), canvas
+        )
     if not sampler.guidance:
         logits, cache = model.full_pass(canvas, length, rows, kept)
         return logits, [] if sampler.cache == "none" else cache
@@ -184,24 +215,27 @@ def _predicting_rows(config: ModelConfig, positions: Array) -> Array:
 @partial(jax.jit, static_argnums=0)  # Passes of every width share one trace of it.
 def _fill(
     sampler: Diffusion,
+    numbers: list[Array],
     roles: TokenRoles,
     rollout: Rollout,
-    number: Array,
     logits: Float[Array, "block vocab"],
 ) -> Rollout:
-    """Fills at least one position of block `number`, which is why every rollout ends."""
+    """Fills at least one position of the active block, which is why every rollout ends."""
+    sampler = tracing.join(sampler, numbers)
+    number = _active_block(sampler, rollout)
     offsets = number * sampler.block + jnp.arange(sampler.block)
     masked = rollout.filled_at[offsets] == UNFILLED
     keys = jax.random.split(chunks.step_key(rollout.key, 2 * rollout.passes), (sampler.block, 2))
     origin = sampler.origin(rollout.prompt_length)
     indices = origin + offsets - rollout.prompt_length
     propose = jax.vmap(partial(_propose, sampler, roles))
-    tokens, confidence, is_finite = propose(logits, keys, indices)
+    tokens, confidence, log_probs, is_finite = propose(logits, keys, indices)
     if sampler.defer_end:
         is_end = roles.ends_text[tokens]
         confidence = jnp.where(is_end & jnp.any(masked & ~is_end), -jnp.inf, confidence)
 
-    block_key = chunks.step_key(rollout.key, 2 * number + 1)
+    opening_key = jnp.where(rollout.block_passes == 0, rollout.key, rollout.opening_key)
+    block_key = chunks.step_key(opening_key, 2 * number + 1)
     block = Block(masked, confidence, rollout.block_passes, block_key)
     chosen = masked & sampler.fill(block)
     chosen = jnp.where(chosen.any(), chosen, block.best(1))
@@ -215,37 +249,39 @@ def _fill(
     canvas = write(rollout.canvas, origin + offsets, tokens)
     filled_at = write(rollout.filled_at, offsets, step)
     answer = jax.lax.dynamic_slice_in_dim(canvas, origin, sampler.span)
-    settled = _settled(filled_at)
+    span = jnp.arange(sampler.span)
+    settled = jnp.min(span, where=filled_at == UNFILLED, initial=sampler.span)
+    is_text = (span < settled) & (filled_at != GIVEN)
+    is_new_text = is_text & (span >= rollout.settled)
     is_block_done = ~jnp.any(masked & ~chosen)
-    has_ended = jnp.any(settled & roles.ends_work[answer])
+    has_ended = jnp.any(is_text & roles.ends_work[answer])
     if sampler.end_check != "pass":
         wrote_end = jnp.any(chosen & roles.ends_work[tokens]) & (sampler.end_check == "end_token")
         has_ended &= is_block_done | wrote_end
-    may_stop = settled & ~_settled(rollout.filled_at) & roles.may_stop[answer]
     non_finite = ~is_finite.all() | jnp.any(masked & jnp.isnan(confidence))
+    goes_on = (settled < sampler.span) & ~has_ended & ~non_finite
+    pauses = (settled >= rollout.pause_at) | jnp.any(is_new_text & roles.may_pause[answer])
     return rollout._replace(
         canvas=canvas,
         filled_at=filled_at,
+        settled=settled,
+        log_probs=write(rollout.log_probs, offsets, log_probs),
         passes=rollout.passes + 1,
         block_passes=jnp.where(is_block_done, 0, rollout.block_passes + 1),
-        live=jnp.any(filled_at == UNFILLED) & ~has_ended & ~non_finite,
-        needs_check=rollout.needs_check | may_stop.any(),
+        opening_key=opening_key,
+        live=goes_on & ~pauses,
+        needs_check=rollout.needs_check | jnp.any(is_new_text & roles.may_stop[answer]),
+        paused=goes_on & pauses,
         non_finite=non_finite,
     )
 
 
 def _propose(
     sampler: Diffusion, roles: TokenRoles, logits: Array, keys: Array, index: Array
-) -> tuple[Array, Array, Array]:
-    """Returns one position's drawn token, its confidence, and whether its logits are finite."""
+) -> tuple[Array, Array, Array, Array]:
+    """Returns a drawn token, its confidence and log-probability, and if the logits are finite."""
     draw_key, confidence_key = keys
     token = sampler.draw.sample(logits, draw_key, roles.allowed_at(index))
     proposal = Proposal(token, logits, sampler.draw.probabilities(logits), confidence_key)
-    return token, sampler.confidence(proposal), jnp.isfinite(logits).all()
-
-
-def _settled(filled_at: Array) -> Bool[Array, "span"]:
-    """Marks the filled positions with no mask before them."""
-    positions = jnp.arange(len(filled_at))
-    first_mask = jnp.min(positions, where=filled_at == UNFILLED, initial=len(filled_at))
-    return (positions < first_mask) & (filled_at != GIVEN)
+    is_finite = jnp.isfinite(logits).all()
+    return token, sampler.confidence(proposal), log_probability(logits, token), is_finite

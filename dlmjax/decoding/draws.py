@@ -16,10 +16,9 @@ Token = Int[Array, ""]
 
 # A large top-k is taken in two stages, over runs of this many tokens.
 _TOP_K_RUN = 128
-# The most Gumbel-max candidates that top-p tries at once. A GPU finds no more than this quickly.
-_MOST_CANDIDATES = 8
-# Top-p takes enough candidates that all lie outside the nucleus with about this chance.
-_ALL_MISS_CHANCE = 2e-5
+# The Gumbel-max candidates that top-p tries at once. Each misses the nucleus with a chance of about
+# 1 - top_p, so at 0.9 all miss once in 100,000 draws. The result does not depend on their number.
+_CANDIDATES = 5
 
 
 @dataclass(frozen=True)
@@ -46,17 +45,30 @@ class Draw:
         if self.top_k is not None:
             require_count("top_k", self.top_k)
 
+    @property
+    def traced(self) -> list[str]:
+        """The numbers that need no compilation. One that turns its step off is compiled in."""
+        return ["temperature"] * self._is_random + ["top_p"] * self._has_top_p
+
+    @property
+    def _is_random(self) -> bool:
+        return not isinstance(self.temperature, Real) or bool(self.temperature > 0)
+
+    @property
+    def _has_top_p(self) -> bool:
+        return not isinstance(self.top_p, Real) or bool(self.top_p < 1)
+
     def probabilities(self, logits: Logits) -> Logits:
         """Returns the distribution after the filters, and after the temperature unless it is 0."""
         scaled = self._scaled(logits, logits.max())
         kept = logits >= self._top_k_floor(logits)
-        if self.top_p < 1:
+        if self._has_top_p:
             kept &= _nucleus(scaled, self._top_p_masses(scaled, kept), self.top_p)
         return jax.nn.softmax(scaled, where=kept)
 
     def sample(self, logits: Logits, key: Array, allowed: Bool[Array, "vocab"]) -> Token:
         """Draws an allowed token. The likeliest one passes any filter, so there always is one."""
-        if self.temperature == 0:
+        if not self._is_random:
             return jnp.argmax(jnp.where(allowed, logits, -jnp.inf))
         top, best = logits.max(), jnp.max(logits, where=allowed, initial=-jnp.inf)
         floor = self._top_k_floor(logits)
@@ -71,15 +83,12 @@ class Draw:
             likelier = jnp.stack([jnp.sum(masses, where=logits > level) for level in levels])
             return (likelier > self.top_p * masses.sum()) & (levels < best)
 
-        if self.top_p == 1:
+        if not self._has_top_p:
             return jnp.argmax(perturbed())
-        # A candidate misses the nucleus with a chance of about 1 - top_p, so all seldom do.
-        enough = math.ceil(math.log(_ALL_MISS_CHANCE) / math.log1p(-self.top_p))
-        count = min(enough, _MOST_CANDIDATES, len(logits))
-        return _first_inside(logits, perturbed, are_outside, count)
+        return _first_inside(logits, perturbed, are_outside, min(_CANDIDATES, len(logits)))
 
     def _scaled(self, logits: Logits, top: Array) -> Logits:
-        return (logits - top) / (self.temperature or 1.0)
+        return divide(logits - top, self.temperature) if self._is_random else logits - top
 
     def _top_k_floor(self, logits: Logits) -> Array:
         """Returns the least logit that top-k keeps."""
@@ -91,6 +100,17 @@ class Draw:
         """Returns the masses that top-p sees. Normalising them would read the logits again."""
         is_narrowed = self.top_k is not None and self.top_k_first
         return jnp.exp(jnp.where(in_top_k, scaled, -jnp.inf) if is_narrowed else scaled)
+
+
+def log_probability(logits: Logits, token: Token) -> Float[Array, ""]:
+    """Returns a token's log-probability. XLA shares its sum with `ModelProbability`'s."""
+    top = logits.max()
+    return logits[token] - top - jnp.log(jnp.exp(logits - top).sum())
+
+
+def divide(values: Array, temperature: float) -> Array:
+    """Multiplies by the reciprocal, as XLA does for a constant, so a traced one rounds alike."""
+    return values * (1 / jnp.asarray(temperature, jnp.float32))
 
 
 def _first_inside(

@@ -48,6 +48,8 @@ class Threshold:
 
     threshold: float
 
+    traced = ("threshold",)
+
     def __post_init__(self) -> None:
         require(0 <= self.threshold <= 1, f"threshold must be from 0 to 1, not {self.threshold}")
 
@@ -60,6 +62,8 @@ class ThresholdOrQuota(Threshold):
     """Fills every position over the threshold, and no fewer than finish a block in `steps`."""
 
     steps: int
+
+    traced = ("threshold",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -78,6 +82,8 @@ class LeftmostThen:
     """
 
     rule: FillRule
+
+    traced = ("rule",)
 
     def __call__(self, block: Block) -> Choice:
         return jnp.where(block.passes == 0, jnp.arange(len(block.masked)) == 0, self.rule(block))

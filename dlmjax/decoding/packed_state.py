@@ -13,7 +13,7 @@ Content = TypeVar("Content")
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class PackedState(Generic[Content]):
-    """A tree of 32-bit integers and flags in one array, with a row a device on the host."""
+    """A tree of 32-bit numbers and flags in one array, with a row a device on the host."""
 
     words: Any
     structure: Any = field(metadata={"static": True})
@@ -23,7 +23,8 @@ class PackedState(Generic[Content]):
         leaves, start, devices = [], 0, self.words.shape[:-1]
         for shape, dtype in self.layout:
             end = start + math.prod(shape)
-            leaves.append(self.words[..., start:end].reshape(devices + shape).astype(dtype))
+            words = self.words[..., start:end].reshape(devices + shape)
+            leaves.append(_convert(words, dtype))
             start = end
         return jax.tree.unflatten(self.structure, leaves)
 
@@ -34,6 +35,12 @@ def pack(content: Content) -> PackedState[Content]:
     is_on_host = isinstance(leaves[0], np.ndarray)
     devices = leaves[0].shape[:1] if is_on_host else ()
     join = np.concatenate if is_on_host else jax.numpy.concatenate
-    words = join([leaf.astype(np.int32).reshape(*devices, -1) for leaf in leaves], axis=-1)
+    words = join([_convert(leaf, np.int32).reshape(*devices, -1) for leaf in leaves], axis=-1)
     layout = tuple((leaf.shape[len(devices) :], leaf.dtype) for leaf in leaves)
     return PackedState(words, structure, layout)
+
+
+def _convert(array: Any, dtype: Any) -> Any:
+    """Returns a copy of another type. Floats keep their bits."""
+    has_floats = np.float32 in (array.dtype, dtype)
+    return (array.view(dtype) if has_floats else array).astype(dtype)

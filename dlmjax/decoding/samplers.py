@@ -62,6 +62,32 @@ class Stop:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Pause:
+    """Where a rollout waits for `Model.resume`: at the first of these, counted from its last pause.
+
+    Diffusion pauses between passes, so it may write past `tokens` or a string.
+    """
+
+    blocks: int | None = None
+    tokens: int | None = None
+    """Tokens that are final and have no gap before them, as a paused generation's `ids` are."""
+    strings: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        require(isinstance(self.strings, Iterable), "pause strings must be a list")
+        strings = (self.strings,) if isinstance(self.strings, str) else tuple(self.strings)
+        require(
+            all(isinstance(string, str) and string for string in strings),
+            "a pause string must be a text that is not empty",
+        )
+        object.__setattr__(self, "strings", strings)
+        for name in ("blocks", "tokens"):
+            if (count := getattr(self, name)) is not None:
+                require_count(name, count)
+        require(self.blocks or self.tokens or strings, "a Pause needs blocks, tokens or strings")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Autoregressive:
     """Writes up to `length` tokens, one a pass, from the left."""
 
@@ -103,6 +129,8 @@ class Diffusion:
     finished a block, or only after the block."""
     mask_id: int | None = None
     """For a checkpoint whose files do not name their mask."""
+
+    traced = ("draw", "confidence", "fill")
 
     def __post_init__(self) -> None:
         _check_shared_settings(self)

@@ -12,7 +12,7 @@ from dlmjax.cost import Cost
 
 Count = Annotated[int, Meta(ge=0)]
 Share = Annotated[float, Meta(ge=0, le=1)]
-Finish = Literal["end_token", "stop_string", "length", "too_long"]
+Finish = Literal["end_token", "stop_string", "length", "paused", "too_long"]
 Outcome = Literal["correct", "wrong", "no_answer", "cut_off", "timeout", "too_long"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 """From the best to the worst."""

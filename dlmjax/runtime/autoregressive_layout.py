@@ -11,7 +11,7 @@ from dlmjax.kernels.arrays import ceil_div, round_up
 from dlmjax.kernels.hardware import COPIED_ROWS
 from dlmjax.runtime import devices, memory, planning
 from dlmjax.runtime.engine import Engine
-from dlmjax.runtime.slots import Job
+from dlmjax.runtime.generation import Job
 
 # A group waits for its slowest sample. This many samples a slot, in turn, even that out.
 _SAMPLES_PER_SLOT = 4
@@ -68,9 +68,9 @@ def lay_out(
 
 
 def _demand(engine: Engine, sampler_length: int, requests: Sequence[Sequence[Job]]) -> _Demand:
-    lengths = [len(job.prompt) for job, *_ in requests]
+    lengths = [len(job.context) for job, *_ in requests]
     widths = list(map(planning.padded_length, lengths))
-    new_tokens = [planning.reserved_length(job.length, sampler_length) for job, *_ in requests]
+    new_tokens = [planning.reserved_length(job.room, sampler_length) for job, *_ in requests]
     return _Demand(
         prompts=ceil_div(len(requests), engine.device_count),
         samples=max(map(len, requests)),

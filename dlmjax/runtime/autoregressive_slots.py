@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from dlmjax.cost import Cost
-from dlmjax.decoding import autoregressive, chunks
+from dlmjax.decoding import autoregressive, chunks, tracing
 from dlmjax.decoding.autoregressive import FEW_SLOTS, Group, Sample
 from dlmjax.decoding.packed_state import pack
 from dlmjax.decoding.samplers import Autoregressive
@@ -21,9 +21,9 @@ from dlmjax.runtime import devices, ledger, planning
 from dlmjax.runtime.autoregressive_layout import Layout, lay_out
 from dlmjax.runtime.endings import Endings
 from dlmjax.runtime.engine import Engine
+from dlmjax.runtime.generation import Job
 from dlmjax.runtime.programs import Call, Program
 from dlmjax.runtime.slots import (
-    Job,
     Slot,
     Slots,
     device_with_room,
@@ -59,7 +59,10 @@ class _Prefill(NamedTuple):
 
 
 class AutoregressiveSlots(Slots):
-    """Continuous batching: it prefills prompts into free groups while the others decode."""
+    """Continuous batching: it prefills prompts into free groups while the others decode.
+
+    A resumed sample's prompt is its whole text so far, `Job.context`.
+    """
 
     def __init__(
         self,
@@ -72,15 +75,16 @@ class AutoregressiveSlots(Slots):
         # With fewer prompts than devices, a prompt's samples are spread over several.
         devices_each = ceil_div(engine.device_count, len(requests))
         requests = split_requests(requests, ceil_div(max(map(len, requests)), devices_each))
-        self._sampler = sampler
+        self._draw, self._numbers = tracing.split(sampler.draw)
         self._saturating = devices.saturating_positions(engine.config)
         self._requests = deque(requests)
         self._layout = layout = lay_out(engine, sampler.length, requests, batch_size)
-        super().__init__(engine, endings, (layout.groups, layout.group_size))
-        self.state = self.idle_state(Sample, tokens=(sampler.length,), written=(), max_tokens=())
+        super().__init__(engine, endings, sampler, (layout.groups, layout.group_size))
+        counts = dict.fromkeys(("written", "earlier", "max_tokens", "pause_at"), ())
+        self.state = self.idle_state(Sample, sampler.length, tokens=(sampler.length,), **counts)
         self._waiting = np.frompyfunc(lambda _: deque(), 1, 1)(np.empty(self.jobs.shape[:2]))
         self._groups = engine.allocate(self._group_shapes(layout))
-        self._widths = {self._width(jobs[0].prompt) for jobs in requests}
+        self._widths = {self._width(jobs[0].context) for jobs in requests}
         prompts_at_once = max(1, layout.groups // layout.copies)
         # Groups that take many samples in turn fall free a few at a time.
         takes_turns = len(requests[0]) > layout.copies * layout.group_size
@@ -104,11 +108,10 @@ class AutoregressiveSlots(Slots):
             for number, group in enumerate(groups):
                 self._waiting[device, group].extend(jobs[number :: len(groups)])
             is_free[device, groups] = False
-            admitted[device].append(_Admitted(self._requests.popleft()[0].prompt, groups))
+            admitted[device].append(_Admitted(self._requests.popleft()[0].context, groups))
         for device, group, place in np.argwhere(~self.state.live).tolist():
             if waiting := self._waiting[device, group]:
-                self.occupy(slot := (device, group, place), job := waiting.popleft())
-                self.state.written[slot], self.state.max_tokens[slot] = 0, job.length
+                self._start((device, group, place), waiting.popleft())
         while any(admitted):
             self._prefill(admitted)
         if not self._requests and self._passes_since_prefill >= _PASSES_BEFORE_SHRINKING:
@@ -123,13 +126,28 @@ class AutoregressiveSlots(Slots):
         self.charge(served, seconds.result(), passes * served[0].size)
         self._passes_since_prefill += passes.max()
 
-    def settled_ids(self, slot: Slot) -> list[int]:
-        return self.state.tokens[slot][: self.state.written[slot]].tolist()
+    def settled(self, slot: Slot) -> tuple[np.ndarray, np.ndarray]:
+        state, progress = self.state, self.jobs[slot].progress
+        ids, log_probs = (
+            own[slot][: state.written[slot]] for own in (state.tokens, state.log_probs)
+        )
+        if progress is None:
+            return ids.copy(), log_probs.copy()
+        return np.concatenate([progress.ids, ids]), np.concatenate([progress.log_probs, log_probs])
+
+    def has_reached_count(self, slot: Slot) -> bool:
+        return self.state.written[slot] >= self.state.pause_at[slot]
 
     def history(self, slot: Slot, kept: int, is_cut: bool) -> tuple[list[int], Cost]:
         job, config = self.jobs[slot], self.engine.config
         cost = ledger.autoregressive_cost(config, len(job.prompt), kept, job.pays_for_prompt)
         return list(range(kept)), cost
+
+    def _start(self, slot: Slot, job: Job) -> None:
+        state = self.state
+        self.occupy(slot, job)
+        state.written[slot], state.earlier[slot] = 0, job.written
+        state.max_tokens[slot], state.pause_at[slot] = job.length - job.written, job.room
 
     def _busy_groups(self) -> np.ndarray:
         return self.state.live.any(axis=2) | self._waiting.astype(bool)
@@ -140,7 +158,7 @@ class AutoregressiveSlots(Slots):
         A prefill costs the same however few prompts it has. But with no sample running, none may
         end soon, and the idle slots could cost a whole round.
         """
-        size = self._prefill_size(self._width(self._requests[0][0].prompt))
+        size = self._prefill_size(self._width(self._requests[0][0].context))
         wanted = min(size, ceil_div(len(self._requests), self.engine.device_count))
         is_short = admitted > 0 and admitted % size == 0 and free < wanted * self._layout.copies
         return is_short and self.state.live[device].any()
@@ -209,10 +227,10 @@ class AutoregressiveSlots(Slots):
         return _PREFILL(self.engine.weights, ids, lengths, config=self.engine.config)
 
     def _chunk_call(self, groups: Group, state: Sample) -> Call:
-        engine, draw = self.engine, self._sampler.draw
+        engine, packed = self.engine, pack((state, self.on_each_device(self._numbers)))
         shared = engine.weights, self.endings.roles
         program = replace(_CHUNK, prefers_cublas=state.live[0].size > _CUBLAS_SLOTS)
-        return program(*shared, groups, pack(state), config=engine.config, draw=draw)
+        return program(*shared, groups, packed, config=engine.config, draw=self._draw)
 
     def _first_calls(self) -> Iterator[Call]:
         """Yields the calls that every run needs, so that they compile side by side."""

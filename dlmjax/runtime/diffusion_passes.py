@@ -15,7 +15,7 @@ from dlmjax.decoding.samplers import Diffusion
 from dlmjax.kernels.arrays import balanced_batch_size, ceil_div, round_up
 from dlmjax.runtime import devices, memory, planning
 from dlmjax.runtime.engine import Engine
-from dlmjax.runtime.slots import Job
+from dlmjax.runtime.generation import Job
 
 # Passes come in about this many widths up to the widest, each of which is a compilation.
 _WIDTHS = 16
@@ -62,12 +62,13 @@ class PassPlanner:
         self._sampler = sampler
         self._saturating = devices.saturating_positions(engine.config)
         self._cheap_padding = int(self._saturating * _CHEAP_PADDING_SHARE)
-        self._prompt_lengths = np.unique([len(jobs[0].prompt) for jobs in requests])
+        self._prompt_lengths = np.array([len(jobs[0].prompt) for jobs in requests])
+        self._settled = np.array([_settled(jobs[0]) for jobs in requests])
         prompts = ceil_div(len(requests), engine.device_count)
         rollouts = ceil_div(sum(map(len, requests)), engine.device_count)
 
         # Calls of one prompt each come in series, and can share programs if they share a capacity.
-        longest_canvas = int(sampler.origin(self._prompt_lengths[-1])) + sampler.span
+        longest_canvas = int(sampler.origin(self._prompt_lengths.max())) + sampler.span
         self.capacity = planning.bucket_size(longest_canvas, per_doubling=2 if prompts == 1 else 16)
         self._full_width_step = self._choose_full_width_step(prompts)
 
@@ -83,18 +84,18 @@ class PassPlanner:
 
     def first(self, state: Rollout, rows: Sequence[list[int]]) -> PlannedPass:
         """Returns the pass that starts one prompt's rollouts, in `rows`, on each device."""
-        prompt = max(state.prompt_length[device, own[0]] for device, own in enumerate(rows) if own)
-        width = self._padded("full", self._full_width(prompt))
+        widths = self._full_width(state.prompt_length, state.settled)
+        width = self._padded("full", max(widths[at, own[0]] for at, own in enumerate(rows) if own))
         return PlannedPass(Pass("first", int(width)), self.copies, rows)
 
     def best(
-        self, state: Rollout, running: Pass | None, in_flight: np.ndarray
+        self, state: Rollout, has_cache: np.ndarray, running: Pass | None, in_flight: np.ndarray
     ) -> PlannedPass | None:
         """Returns the pass that does the most needed positions for its time.
 
         While another is `running` on the slots `in_flight`, None says to wait for its result.
         """
-        needs, is_unknown = self._needs(state, running, in_flight)
+        needs, is_unknown = self._needs(state, has_cache, running, in_flight)
         overhead = self._saturating * _OVERHEAD_SHARE
 
         def efficiency(option: tuple[PlannedPass, int]) -> float:
@@ -116,7 +117,7 @@ class PassPlanner:
         """Yields the passes, with their sizes, that a run which needs this one will likely need."""
         sampler = self._sampler
         serves_all = self._in_lockstep if plan.shape.kind == "first" else plan.size == self.slots
-        full = self._full_width(self._prompt_lengths)
+        full = self._full_width(self._prompt_lengths, self._settled)
         widths: Needs = {"full": full}
         if sampler.cache != "none":
             widths["window"] = self._window_width(np.arange(0, sampler.span, sampler.block))
@@ -154,29 +155,32 @@ class PassPlanner:
                     yield PlannedPass(shape, size, rows), needed.sum()
 
     def _needs(
-        self, state: Rollout, running: Pass | None, in_flight: np.ndarray
+        self, state: Rollout, has_cache: np.ndarray, running: Pass | None, in_flight: np.ndarray
     ) -> tuple[Needs, np.ndarray]:
         """Predicts what the slots will need after the running pass, and says for which it cannot.
 
         A block is open once its first pass has run. Only window passes are then left for it.
         """
-        sampler, full = self._sampler, self._full_width(state.prompt_length)
+        sampler, full = self._sampler, self._full_width(state.prompt_length, state.settled)
         if sampler.cache == "none":
             return {"full": full * (state.live & ~in_flight)}, in_flight
-        live, is_open = np.asarray(state.live), np.asarray(state.block_passes > 0)
-        unfilled = np.asarray(state.filled_at == UNFILLED).reshape(*live.shape, -1, sampler.block)
-        blocks_left = unfilled.any(axis=-1)
-        block, is_unknown = blocks_left.argmax(axis=-1), np.zeros_like(live)
+        live, is_open = np.asarray(state.live), has_cache & np.asarray(state.block_passes > 0)
+        block, is_unknown = np.asarray(state.settled) // sampler.block, np.zeros_like(live)
         if running and running.kind != "window":
             is_open = is_open | in_flight  # If that pass finishes the block, the slot sits out.
         elif self._in_lockstep:
             finishing = in_flight & is_open
-            live = live & ~(finishing & (blocks_left.sum(axis=-1) == 1))
+            # Those that will end or pause with this block need nothing more.
+            offsets = np.arange(sampler.span)
+            is_later = offsets >= (block[..., None] + 1) * sampler.block
+            is_wanted = is_later & (offsets < state.pause_at[..., None])
+            has_more = np.any(is_wanted & (state.filled_at == UNFILLED), axis=-1)
+            live = live & (has_more | ~finishing)
             block, is_open = block + finishing, is_open & ~finishing
         else:
             is_unknown = in_flight & is_open
             live = live & ~is_unknown
-        commits = (state.passes > 0) & (sampler.cache == "blocks")
+        commits = has_cache & (sampler.cache == "blocks")
         needs: Needs = {
             "full": full * (live & ~is_open & ~commits),
             "commit": 2 * sampler.block * (live & ~is_open & commits),
@@ -184,11 +188,11 @@ class PassPlanner:
         }
         return needs, is_unknown
 
-    def _full_width(self, prompt_length: Any) -> Any:
-        """Returns a full pass's positions: the canvas, or up to an exact cache's first block."""
+    def _full_width(self, prompt_length: Any, settled: Any) -> Any:
+        """Returns a full pass's positions: the canvas, or up to an exact cache's active block."""
         sampler = self._sampler
         if sampler.cache == "blocks":
-            return sampler.origin(prompt_length) + sampler.block
+            return sampler.origin(prompt_length) + round_up(settled + 1, sampler.block)
         return sampler.end(prompt_length)
 
     def _window_width(self, finished: np.ndarray) -> np.ndarray:
@@ -253,3 +257,7 @@ class PassPlanner:
             least=wanted if batch_size else 1,
             reserved=memory.fetched_expert_bytes(config, dtype),
         )
+
+
+def _settled(job: Job) -> int:
+    return job.progress.loop.settled if job.progress else 0

@@ -6,10 +6,11 @@ from concurrent.futures import Future, wait
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from dlmjax.cost import Cost
-from dlmjax.decoding import diffusion
+from dlmjax.decoding import diffusion, tracing
 from dlmjax.decoding.diffusion import GIVEN, UNFILLED, ChunkInput, ChunkOutput, Pass, Rollout
 from dlmjax.decoding.packed_state import PackedState, pack
 from dlmjax.decoding.samplers import Diffusion, Stop
@@ -17,10 +18,9 @@ from dlmjax.runtime import ledger
 from dlmjax.runtime.diffusion_passes import PassPlanner, PlannedPass
 from dlmjax.runtime.endings import Endings
 from dlmjax.runtime.engine import Engine
+from dlmjax.runtime.generation import Finished, Job, Progress
 from dlmjax.runtime.programs import Call, Program
 from dlmjax.runtime.slots import (
-    Finished,
-    Job,
     Slot,
     Slots,
     device_with_room,
@@ -52,19 +52,19 @@ class DiffusionSlots(Slots):
         batch_size: int | None,
     ) -> None:
         # Stops reach the device as token roles, so they need not cause a compilation.
-        self._sampler = replace(sampler, stop=Stop())
+        self._sampler = sampler
+        self._template, self._numbers = tracing.split(replace(sampler, stop=Stop()))
         self._planner = planner = PassPlanner(engine, sampler, requests, batch_size)
         self._waiting = deque(split_requests(requests, planner.copies))
         self._unstarted: list[deque[list[int]]] = [deque() for _ in range(engine.device_count)]
-        super().__init__(engine, endings, (planner.slots,))
-        self.state = self.idle_state(
-            Rollout,
-            canvas=(planner.capacity,),
-            prompt_length=(),
-            filled_at=(sampler.span,),
-            passes=(),
-            block_passes=(),
+        super().__init__(engine, endings, sampler, (planner.slots,))
+        counts = dict.fromkeys(
+            ("prompt_length", "settled", "pause_at", "passes", "block_passes"), ()
         )
+        shapes_by_field = {"canvas": (planner.capacity,), "filled_at": (sampler.span,), **counts}
+        state = self.idle_state(Rollout, sampler.span, opening_key=(2,), **shapes_by_field)
+        self.state = state._replace(opening_key=state.key.copy())
+        self._has_cache = np.zeros_like(state.live)
         shapes = engine.cache_shapes(planner.slots, planner.capacity, engine.config.kv_heads)
         self._cache = [] if sampler.cache == "none" else engine.allocate(shapes)
         self._last: Any = engine.programs.shard_rows(
@@ -91,38 +91,74 @@ class DiffusionSlots(Slots):
             self._send(plan)
         self._receive()
 
-    def settled_ids(self, slot: Slot) -> list[int]:
-        start = self.state.prompt_length[slot]
-        settled = np.logical_and.accumulate(self._fill_order(slot) != UNFILLED).sum()
-        return self.state.canvas[slot][start : start + settled].tolist()
+    def settled(self, slot: Slot) -> tuple[np.ndarray, np.ndarray]:
+        offsets = self._offsets(slot)
+        offsets = offsets[offsets < self.state.settled[slot]]
+        origin = self._sampler.origin(self.state.prompt_length[slot])
+        return self.state.canvas[slot][origin + offsets], self.state.log_probs[slot][offsets]
+
+    def has_reached_count(self, slot: Slot) -> bool:
+        return self.state.settled[slot] >= self.state.pause_at[slot]
+
+    def save(self, slot: Slot, progress: Progress) -> Progress:
+        rollout = jax.tree.map(lambda field: field[slot].copy(), self.state)
+        end = self._sampler.end(rollout.prompt_length)
+        return progress._replace(loop=rollout._replace(canvas=rollout.canvas[:end]))
+
+    def go_on(self, slot: Slot) -> None:
+        super().go_on(slot)
+        for chunk in self._in_flight:
+            # A pass that was queued to open its next block rewrites its cache.
+            if chunk.served[slot] and chunk.plan.shape.kind != "window":
+                self._has_cache[slot] = False
+            chunk.served[slot] = False
 
     def history(self, slot: Slot, kept: int, is_cut: bool) -> tuple[list[int], Cost]:
         job, steps = self.jobs[slot], self.state.filled_at[slot]
-        order = self._fill_order(slot)[:kept]
+        order = steps[self._offsets(slot)[:kept]]
         needed = np.where(steps <= order.max(), steps, UNFILLED) if is_cut else steps
         config, prompt = self.engine.config, len(job.prompt)
         cost = ledger.diffusion_cost(config, self._sampler, prompt, needed, job.pays_for_prompt)
         return order.tolist(), cost
 
-    def _fill_order(self, slot: Slot) -> np.ndarray:
-        """Returns the step that filled each of a slot's new positions, or UNFILLED."""
-        prompt = self.state.prompt_length[slot]
-        first = prompt - self._sampler.origin(prompt)
-        return self.state.filled_at[slot][first : first + self._sampler.length]
+    def _offsets(self, slot: Slot) -> np.ndarray:
+        """Returns where a slot's new tokens lie, counted from its first block."""
+        return np.flatnonzero(self.state.filled_at[slot] != GIVEN)[: self.jobs[slot].length]
 
     def _start(self, slot: Slot, job: Job) -> None:
-        """Gives a slot a job's prompt and a canvas of masks."""
+        """Gives a slot a job's prompt and a canvas of masks, or else its paused rollout."""
         state, sampler, prompt = self.state, self._sampler, len(job.prompt)
-        self.occupy(slot, job)
         for chunk in self._in_flight:
             chunk.served[slot] = False
+        self._has_cache[slot] = False
         state.canvas[slot] = self.engine.config.mask_id
-        state.canvas[slot][:prompt] = job.prompt
-        state.prompt_length[slot] = prompt
-        positions = sampler.origin(prompt) + np.arange(sampler.span)
-        is_open = (prompt <= positions) & (positions < sampler.end(prompt))
-        state.filled_at[slot] = np.where(is_open, UNFILLED, GIVEN)
-        state.passes[slot] = state.block_passes[slot] = 0
+        if job.progress:
+            saved = job.progress.loop
+            state.canvas[slot][: len(saved.canvas)] = saved.canvas
+            for field, value in zip(state[1:], saved[1:], strict=True):
+                field[slot] = value
+        else:
+            state.canvas[slot][:prompt] = job.prompt
+            state.prompt_length[slot] = prompt
+            positions = sampler.origin(prompt) + np.arange(sampler.span)
+            is_open = (prompt <= positions) & (positions < sampler.end(prompt))
+            state.filled_at[slot] = np.where(is_open, UNFILLED, GIVEN)
+            state.settled[slot] = is_open.argmax()
+            state.passes[slot] = state.block_passes[slot] = 0
+        self.occupy(slot, job)
+        state.pause_at[slot] = self._pause_at(slot)
+
+    def _pause_at(self, slot: Slot) -> int:
+        """Returns how many positions must be settled for a slot's pause in tokens or blocks."""
+        pause, block = self.jobs[slot].pause, self._sampler.block
+        left = np.flatnonzero(self.state.filled_at[slot] != GIVEN)
+        left = left[left >= self.state.settled[slot]]
+        ends = [self._sampler.span]
+        if pause and pause.tokens and pause.tokens <= len(left):
+            ends.append(left[pause.tokens - 1] + 1)
+        if pause and pause.blocks and pause.blocks <= len(blocks := np.unique(left // block)):
+            ends.append((blocks[pause.blocks - 1] + 1) * block)
+        return min(ends)
 
     def _choose(self) -> PlannedPass | None:
         """Returns the next pass: a new prompt's first, or else the most efficient."""
@@ -130,7 +166,7 @@ class DiffusionSlots(Slots):
             starting = [waiting.popleft() if waiting else [] for waiting in self._unstarted]
             return self._planner.first(self.state, starting)
         running = self._in_flight[0].plan.shape if self._in_flight else None
-        return self._planner.best(self.state, running, self._in_flight_slots())
+        return self._planner.best(self.state, self._has_cache, running, self._in_flight_slots())
 
     def _in_flight_slots(self) -> np.ndarray:
         """Returns the slots that a queued chunk is changing, and that still have the same job."""
@@ -152,6 +188,7 @@ class DiffusionSlots(Slots):
         call = self._call(plan.shape, pack(given))
         (self._last, self._cache), seconds = self.engine.programs.start_timed(call, related_calls)
         self._in_flight.append(_QueuedChunk(plan, given.is_served, self._last, seconds))
+        self._has_cache |= given.is_served
 
     def _receive(self) -> None:
         """Waits for the oldest chunk, and takes over the state of the slots that it served."""
@@ -172,9 +209,10 @@ class DiffusionSlots(Slots):
         if plan.shape.kind == "full" and self._sampler.cache != "none":
             in_place &= bool(np.all(served == self.state.live))  # It rewrites every slot's cache.
         rows = None if in_place else padded_rows(plan.rows, plan.size, count)
-        return ChunkInput(self.state, ~self._in_flight_slots(), served, rows)
+        numbers = self.on_each_device(self._numbers)
+        return ChunkInput(self.state, ~self._in_flight_slots(), served, rows, numbers)
 
     def _call(self, shape: Pass, given: PackedState[ChunkInput]) -> Call:
         engine = self.engine
         arrays = engine.weights, self.endings.roles, self._cache, self._last, given
-        return _CHUNK(*arrays, config=engine.config, sampler=self._sampler, shape=shape)
+        return _CHUNK(*arrays, config=engine.config, sampler=self._template, shape=shape)

@@ -1,6 +1,7 @@
 """Where a generation ends: at an end token, at a stop string, or at its full length."""
 
 import bisect
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from dlmjax.decoding.samplers import Stop
 from dlmjax.errors import require
 from dlmjax.models.config import ModelConfig
 
-Finish = Literal["end_token", "stop_string", "length"]
+Finish = Literal["end_token", "stop_string", "length", "paused"]
 
 
 class Ending(NamedTuple):
@@ -27,16 +28,22 @@ class Endings:
     """Finds endings on the host, and holds the token roles by which the device watches for them."""
 
     def __init__(
-        self, config: ModelConfig, tokenizer: Tokenizer | None, end_ids: frozenset[int], stop: Stop
+        self,
+        config: ModelConfig,
+        tokenizer: Tokenizer | None,
+        end_ids: frozenset[int],
+        stop: Stop,
+        pause_strings: Sequence[str] = (),
     ) -> None:
         require(
-            tokenizer or not (stop.strings or stop.closer),
-            "stop strings need a model with a tokenizer",
+            tokenizer or not (stop.strings or stop.closer or pause_strings),
+            "stop and pause strings need a model with a tokenizer",
         )
         for id_ in stop.ids:
             require(id_ in range(config.vocab_size), f"the stop id {id_} is not in the vocabulary")
         self._tokenizer = tokenizer
         self.stop = stop
+        self._pause_strings = pause_strings
         self._end_ids = end_ids | set(stop.ids)
         self.roles = self._roles(config, stop)
 
@@ -55,16 +62,27 @@ class Endings:
             return Ending(end + 1, text, "end_token")
         return Ending(end, text, "length")
 
+    def has_pause_string(self, ids: list[int], start: int) -> bool:
+        """Says whether the text after the first `start` of `ids` holds a pause string."""
+        if not (self._tokenizer and self._pause_strings):
+            return False
+        # A character of which those tokens hold only a part belongs to the text after them.
+        before = self._tokenizer.decode(ids[:start]).rstrip("\ufffd")
+        text = self._tokenizer.decode(ids)[len(before) :]
+        return any(string in text for string in self._pause_strings)
+
     def _roles(self, config: ModelConfig, stop: Stop) -> TokenRoles:
         ids = np.arange(config.vocab_size)
         ends = np.isin(ids, list(self._end_ids))
         allowed = ids != config.mask_id
-        may_stop = np.zeros_like(ends)
+        may_stop = may_pause = np.zeros_like(ends)
         if self._tokenizer:
             allowed &= ends | np.isin(ids, list(self._tokenizer.defined_ids))
             last_characters = "".join(string[-1] for string in stop.strings)
             last_characters += stop.closer.last_characters if stop.closer else ""
             if last_characters and stop.early:
                 may_stop = np.isin(ids, self._tokenizer.ids_that_may_write(last_characters))
-        roles: Any = allowed, ends, ends & stop.early, may_stop, np.int32(stop.earliest)
+            if last_characters := "".join(string[-1] for string in self._pause_strings):
+                may_pause = np.isin(ids, self._tokenizer.ids_that_may_write(last_characters))
+        roles: Any = allowed, ends, ends & stop.early, may_stop, may_pause, np.int32(stop.earliest)
         return TokenRoles(*roles)

@@ -1,14 +1,12 @@
 """A model on its devices."""
 
 import functools
-import hashlib
 import os
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +16,7 @@ from dlmjax.checkpoints.checkpoint import PARTS_READ_AHEAD, Checkpoint, open_che
 from dlmjax.checkpoints.tokenizer import Tokenizer
 from dlmjax.cost import Cost
 from dlmjax.decoding import presets
-from dlmjax.decoding.samplers import Autoregressive, Diffusion, Sampler, Stop
+from dlmjax.decoding.samplers import Autoregressive, Diffusion, Pause, Sampler, Stop
 from dlmjax.errors import DlmjaxError, require, require_count, require_type
 from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import Weights, assemble, in_fp8
@@ -27,23 +25,24 @@ from dlmjax.runtime.autoregressive_slots import AutoregressiveSlots
 from dlmjax.runtime.diffusion_slots import DiffusionSlots
 from dlmjax.runtime.endings import Endings
 from dlmjax.runtime.engine import Engine
+from dlmjax.runtime.generation import Finished, Generation, Job
 from dlmjax.runtime.programs import Program, Programs, replicate
+from dlmjax.runtime.requests import (
+    Prompt,
+    Request,
+    checked_ids,
+    fork_point,
+    forked_jobs,
+    fresh_jobs,
+    numbered_draws,
+    own_length,
+    paused_state,
+)
 from dlmjax.runtime.scoring import MarkedTrace, Scored
-from dlmjax.runtime.slots import Finished, Generation, Job, Slots
+from dlmjax.runtime.slots import Slots
 from dlmjax.settings import MAX_SAMPLES
 
 Scorable = tuple[str, Sequence[str]] | MarkedTrace
-Prompt = str | Sequence[int] | np.ndarray
-
-
-class Request(NamedTuple):
-    """A prompt, and the generations wanted of it."""
-
-    prompt: Prompt
-    draws: Sequence[tuple[int, int]]
-    """A seed and a sample number for each generation. With the prompt, they fix its randomness."""
-    length: int | None = None
-    """For an autoregressive sampler, this request's own most new tokens, at most the sampler's."""
 
 
 class Model:
@@ -113,6 +112,7 @@ class Model:
         samples: int = 1,
         seed: int = 0,
         batch_size: int | None = None,
+        pause: Pause | None = None,
     ) -> list[list[Generation]]:
         """Returns `samples` generations for each prompt.
 
@@ -124,45 +124,81 @@ class Model:
         require_count("samples", samples, MAX_SAMPLES)
         sampler = sampler or presets.greedy(self.config)
         require_type("sampler", sampler, Autoregressive, Diffusion)
-        requests = []
-        seen: Counter[bytes] = Counter()
-        for prompt in prompts:
-            ids = self._ids(prompt, sampler.length)
-            # A repeated prompt gets further samples, not the same ones again.
-            first = seen[ids.tobytes()]
-            seen[ids.tobytes()] += samples
-            requests.append(Request(ids, [(seed, first + sample) for sample in range(samples)]))
-        finished = dict(self.stream(requests, sampler, batch_size=batch_size))
+        ids = [self._ids(prompt, sampler.length) for prompt in prompts]
+        draws = numbered_draws([each.tobytes() for each in ids], samples, seed)
+        requests = list(map(Request, ids, draws))
+        finished = dict(self.stream(requests, sampler, batch_size=batch_size, pause=pause))
         return [finished[index] for index in range(len(requests))]
 
+    def resume(
+        self,
+        generations: Sequence[Generation],
+        *,
+        samples: int = 1,
+        seed: int = 0,
+        batch_size: int | None = None,
+        pause: Pause | None = None,
+    ) -> list[list[Generation]]:
+        """Returns `samples` forks of each paused generation, with the sampler that began it.
+
+        Fork 0 is the unbroken run, and the others draw afresh. A generation that has ended is its
+        own every fork.
+        """
+        require(
+            isinstance(generations, Sequence)
+            and all(isinstance(each, Generation) for each in generations),
+            "resume takes a flat list of generations",
+        )
+        require_count("samples", samples, MAX_SAMPLES)
+        forks = [[each] * samples for each in generations]
+        by_sampler: dict[Sampler, dict[int, bytes]] = defaultdict(dict)
+        for index, each in enumerate(generations):
+            if each.state:
+                by_sampler[each.state.sampler][index] = fork_point(each.state)
+        for sampler, points in by_sampler.items():
+            indices, draws = list(points), numbered_draws(list(points.values()), samples, seed)
+            requests = list(map(Request, (generations[index] for index in indices), draws))
+            for at, found in self.stream(requests, sampler, batch_size=batch_size, pause=pause):
+                forks[indices[at]] = found
+        return forks
+
     def stream(
-        self, requests: Sequence[Request], sampler: Sampler, *, batch_size: int | None = None
+        self,
+        requests: Sequence[Request],
+        sampler: Sampler,
+        *,
+        batch_size: int | None = None,
+        pause: Pause | None = None,
     ) -> Iterator[tuple[int, list[Generation]]]:
-        """Yields each request's index and generations as soon as they are all finished."""
+        """Yields each request's index and generations as soon as they have all ended or paused."""
         unfinished: dict[int, dict[int, Generation]] = defaultdict(dict)
-        chunks = self.stream_samples(requests, sampler, batch_size=batch_size)
+        chunks = self.stream_samples(requests, sampler, batch_size=batch_size, pause=pause)
         for index, sample, generation in chain.from_iterable(chunks):
             unfinished[index][sample] = generation
             if len(unfinished[index]) == len(requests[index].draws):
                 yield index, [each for _, each in sorted(unfinished.pop(index).items())]
 
     def stream_samples(
-        self, requests: Sequence[Request], sampler: Sampler, *, batch_size: int | None = None
+        self,
+        requests: Sequence[Request],
+        sampler: Sampler,
+        *,
+        batch_size: int | None = None,
+        pause: Pause | None = None,
     ) -> Iterator[list[Finished]]:
-        """Yields the samples that each chunk of passes has finished."""
+        """Yields the samples that each chunk of passes has ended or paused."""
         engine = self._engine(sampler.fit(self.config, self.name))
         if batch_size is not None:
             require_count("batch_size", batch_size)
-        require(all(request.draws for request in requests), "a request needs at least one draw")
-        jobs = []
-        for index, request in enumerate(requests):
-            length = _own_length(request, sampler)
-            jobs.append(_jobs(index, self._ids(request.prompt, length), length, request.draws))
-        endings = self._endings(engine.config, sampler.stop)
-        prompts = [len(first.prompt) for first, *_ in jobs]
-        new_tokens = [planning.reserved_length(first.length, sampler.length) for first, *_ in jobs]
-        for indices in planning.request_buckets(prompts, new_tokens):
-            bucket = [jobs[index] for index in indices]
+        if pause is not None:
+            require_type("pause", pause, Pause)
+            require(
+                isinstance(sampler, Diffusion) or not pause.blocks,
+                f"{self.name} is autoregressive and has no blocks; pause at tokens or strings",
+            )
+        jobs = [self._jobs(*each, engine.config, sampler, pause) for each in enumerate(requests)]
+        endings = self._endings(engine.config, sampler.stop, pause.strings if pause else ())
+        for bucket in _buckets(jobs, sampler):
             yield from _slots(engine, endings, sampler, bucket, batch_size).run()
 
     def score(self, question: str, steps: Sequence[str]) -> list[float]:
@@ -199,6 +235,24 @@ class Model:
     def _engine(self, config: ModelConfig) -> Engine:
         return Engine(self.name, config, self._activations, self.weights, self.programs)
 
+    def _jobs(
+        self,
+        index: int,
+        request: Request,
+        config: ModelConfig,
+        sampler: Sampler,
+        pause: Pause | None,
+    ) -> list[Job]:
+        require(request.draws, "a request needs at least one draw")
+        if isinstance(request.prompt, Generation):
+            require(
+                request.length is None, "a paused generation keeps the length that it began with"
+            )
+            state = paused_state(request.prompt, self.name, config, sampler)
+            return forked_jobs(index, state, request.draws, pause)
+        length = own_length(request, sampler)
+        return fresh_jobs(index, self._ids(request.prompt, length), length, request.draws, pause)
+
     def _tokenizer(self) -> Tokenizer:
         if self.tokenizer is None:
             raise DlmjaxError(f"{self.name} has no tokenizer; give it token ids")
@@ -226,38 +280,15 @@ def load(source: str | os.PathLike[str], *, dtype: str | None = None) -> Model:
     return Model.from_checkpoint(open_checkpoint(source), dtype)
 
 
-def checked_ids(
-    prompt: Sequence[int] | np.ndarray,
-    new_tokens: int,
-    config: ModelConfig,
-    name: str,
-    label: str = "a prompt",
-) -> np.ndarray:
-    """Returns a prompt as int32 ids, or refuses one that the model cannot take or continue."""
-    ids = np.asarray(prompt)
-    require(ids.size, "a prompt must not be empty")
-    require(ids.ndim == 1 and ids.dtype.kind in "iu", "a prompt must be a text or a list of ids")
-    outside = ids[(ids < 0) | (ids >= config.vocab_size)]
-    if outside.size:
-        raise DlmjaxError(
-            f"the token id {outside[0]} is outside {name}'s vocabulary of {config.vocab_size}"
-        )
-    require(
-        len(ids) + new_tokens <= config.context,
-        f"{label} of {len(ids)} tokens and {new_tokens} new ones exceed {name}'s context of "
-        f"{config.context}; shorten it, or lower the length",
-    )
-    return ids.astype(np.int32)
-
-
 def _endings(
     tokenizer: Tokenizer | None,
     end_ids: frozenset[int],
     on: Sequence[jax.Device],
     config: ModelConfig,
     stop: Stop,
+    pause_strings: Sequence[str],
 ) -> Endings:
-    endings = Endings(config, tokenizer, end_ids, stop)
+    endings = Endings(config, tokenizer, end_ids, stop, pause_strings)
     endings.roles = replicate(endings.roles, on)
     return endings
 
@@ -270,30 +301,15 @@ def _slots(
     return AutoregressiveSlots(engine, endings, sampler, jobs, most)
 
 
-def _own_length(request: Request, sampler: Sampler) -> int:
-    """Returns the most new tokens of a request: its own length, or else the sampler's."""
-    if request.length is None:
-        return sampler.length
-    require(
-        isinstance(sampler, Autoregressive),
-        "a request's own length needs an autoregressive sampler",
-    )
-    require_count("a request's length", request.length, sampler.length)
-    return int(request.length)
-
-
-def _jobs(
-    request: int, ids: np.ndarray, length: int, draws: Sequence[tuple[int, int]]
-) -> list[Job]:
-    """Makes a job of each draw. Its key comes from the prompt's ids, not its place in the list."""
-    problem = hashlib.blake2b(ids.astype("<i4").tobytes(), digest_size=8)
-    jobs = []
-    for sample, (seed, number) in enumerate(draws):
-        digest = problem.copy()
-        digest.update(f"/{seed}/{number}".encode())
-        key = np.frombuffer(digest.digest(), "<u4")
-        jobs.append(Job(request, sample, ids, length, key, number == 0))
-    return jobs
+def _buckets(jobs: list[list[Job]], sampler: Sampler) -> list[list[list[Job]]]:
+    """Groups the requests that can share a set of slots."""
+    if isinstance(sampler, Diffusion):
+        prompts, new_tokens = [len(job.prompt) for job, *_ in jobs], [sampler.length] * len(jobs)
+    else:
+        prompts = [len(job.context) for job, *_ in jobs]
+        new_tokens = [planning.reserved_length(job.room, sampler.length) for job, *_ in jobs]
+    buckets = planning.request_buckets(prompts, new_tokens)
+    return [[jobs[index] for index in indices] for indices in buckets]
 
 
 def _logits(

@@ -2,54 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
 
 from dlmjax.cost import Cost
+from dlmjax.decoding.samplers import Sampler
 from dlmjax.errors import DlmjaxError
-from dlmjax.runtime.endings import Endings, Finish
+from dlmjax.runtime.endings import Endings
 from dlmjax.runtime.engine import Engine
+from dlmjax.runtime.generation import Finished, Generation, Job, Progress, RolloutState
 
 Slot = tuple[int, ...]
 """A device, then a place on it."""
-
-
-@dataclass(frozen=True)
-class Generation:
-    """One sample's text, tokens and cost."""
-
-    text: str | None
-    """Up to the first end token or stop string, without it. None for a model with no tokenizer."""
-    ids: list[int]
-    """Up to and including the token that ends the text, or all of them without early stopping."""
-    fill_order: list[int]
-    """The step, counted from 0, that wrote each of `ids`."""
-    finish: Finish
-    cost: Cost
-
-
-class Job(NamedTuple):
-    """One sample of one prompt."""
-
-    request: int
-    sample: int
-    prompt: np.ndarray
-    length: int
-    """The most new tokens."""
-    key: np.ndarray
-    pays_for_prompt: bool
-    """Whether its cost includes the pass that the prompt's samples share."""
-
-
-class Finished(NamedTuple):
-    """A generation, with the index of its request and of its draw in that request."""
-
-    request: int
-    sample: int
-    generation: Generation
 
 
 class Slots(ABC):
@@ -58,8 +25,11 @@ class Slots(ABC):
     state: Any
     """The loop's state in NumPy arrays, indexed by slot."""
 
-    def __init__(self, engine: Engine, endings: Endings, shape: tuple[int, ...]) -> None:
+    def __init__(
+        self, engine: Engine, endings: Endings, sampler: Sampler, shape: tuple[int, ...]
+    ) -> None:
         self.engine = engine
+        self.sampler = sampler
         self.endings = endings
         self.jobs = np.full((engine.device_count, *shape), None, object)
         self._seconds = np.zeros(self.jobs.shape)
@@ -88,26 +58,45 @@ class Slots(ABC):
         """Runs one chunk on the devices."""
 
     @abstractmethod
-    def settled_ids(self, slot: Slot) -> list[int]:
-        """Returns the new tokens that have no gap before them."""
+    def settled(self, slot: Slot) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the final tokens with no gap before them, and their log-probabilities."""
+
+    @abstractmethod
+    def has_reached_count(self, slot: Slot) -> bool:
+        """Says whether a slot has written the tokens or blocks that its pause allows."""
 
     @abstractmethod
     def history(self, slot: Slot, kept: int, is_cut: bool) -> tuple[list[int], Cost]:
         """Returns the fill order and cost of `kept` tokens. Work past a cut was not needed."""
 
-    def idle_state(self, kind: Callable[..., Any], **integer_shapes: tuple[int, ...]) -> Any:
+    def save(self, slot: Slot, progress: Progress) -> Progress:
+        """Adds to a paused rollout's progress what else its loop needs in order to go on."""
+        return progress
+
+    def go_on(self, slot: Slot) -> None:
+        """Lets a slot run again that waited at a token which completed no pause string."""
+        self.state.live[slot], self.state.paused[slot] = True, False
+
+    def idle_state(
+        self, kind: Callable[..., Any], new_tokens: int, **integer_shapes: tuple[int, ...]
+    ) -> Any:
         """Builds the state of empty slots, given the shapes of one slot's integer fields."""
-        slots = self.jobs.shape
+        slots, flags = self.jobs.shape, ("live", "needs_check", "paused", "non_finite")
         return kind(
             **{name: np.zeros(slots + shape, np.int32) for name, shape in integer_shapes.items()},
-            **{name: np.zeros(slots, bool) for name in ("live", "needs_check", "non_finite")},
+            **{name: np.zeros(slots, bool) for name in flags},
+            log_probs=np.zeros((*slots, new_tokens), np.float32),
             key=np.zeros((*slots, 2), np.uint32),
         )
+
+    def on_each_device(self, numbers: list[np.float32]) -> list[np.ndarray]:
+        """Repeats traced numbers, so that they can travel in one array with the state."""
+        return [np.full(self.engine.device_count, number) for number in numbers]
 
     def occupy(self, slot: Slot, job: Job) -> None:
         self.jobs[slot] = job
         self.state.key[slot] = job.key
-        self.state.live[slot] = True
+        self.state.live[slot], self.state.paused[slot] = True, False
 
     def charge(self, served: np.ndarray, seconds: float, positions: np.ndarray | int) -> None:
         """Shares each device's time and positions among the slots that it served."""
@@ -123,26 +112,43 @@ class Slots(ABC):
         self.state, self.jobs, self._seconds, self._computed = kept
 
     def _collect(self) -> Iterator[Finished]:
-        """Yields the jobs that have ended, by a stop string too, and frees their slots."""
+        """Yields the jobs that have paused or ended, by a string too, and frees their slots."""
         is_due = (~self.state.live | self.state.needs_check) & self.jobs.astype(bool)
         self.state.needs_check[:] = False
         for slot in map(tuple, np.argwhere(is_due).tolist()):
-            ids = self.settled_ids(slot)
-            ending = self.endings.find(ids)
-            is_cut = self.endings.stop.early and ending.finish == "stop_string"
-            if self.state.live[slot] and not is_cut:
-                continue
-            kept = ending.tokens if self.endings.stop.early else len(ids)
-            fill_order, cost = self.history(slot, kept, is_cut)
-            cost = replace(
-                cost,
-                computed_positions=float(self._computed[slot]),
-                seconds=float(self._seconds[slot]),
-            )
-            job, self.jobs[slot], self.state.live[slot] = self.jobs[slot], None, False
-            self._seconds[slot] = self._computed[slot] = 0
-            generation = Generation(ending.text, ids[:kept], fill_order, ending.finish, cost)
-            yield Finished(job.request, job.sample, generation)
+            if generation := self._generation(slot):
+                job, self.jobs[slot], self.state.live[slot] = self.jobs[slot], None, False
+                self._seconds[slot] = self._computed[slot] = 0
+                yield Finished(job.request, job.sample, generation)
+
+    def _generation(self, slot: Slot) -> Generation | None:
+        """Returns a slot's result, or None if it goes on."""
+        job, (tokens, log_probs) = self.jobs[slot], self.settled(slot)
+        ending = self.endings.find(ids := tokens.tolist())
+        is_cut = self.endings.stop.early and ending.finish == "stop_string"
+        is_paused = self.state.paused[slot] and not is_cut
+        if is_paused and not (
+            self.has_reached_count(slot) or self.endings.has_pause_string(ids, job.written)
+        ):
+            self.go_on(slot)
+        if self.state.live[slot] and not is_cut:
+            return None
+        kept = ending.tokens if self.endings.stop.early else len(ids)
+        fill_order, cost = self.history(slot, kept, is_cut)
+        earlier = job.progress.cost if job.progress else Cost()
+        cost = replace(
+            cost,
+            computed_positions=earlier.computed_positions + float(self._computed[slot]),
+            seconds=earlier.seconds + float(self._seconds[slot]),
+        )
+        generation = Generation(
+            ending.text, ids[:kept], fill_order, ending.finish, cost, log_probs[:kept].tolist()
+        )
+        if not is_paused:
+            return generation
+        job = job._replace(progress=self.save(slot, Progress(tokens, log_probs, cost)))
+        state = RolloutState(self.engine.name, self.engine.config, self.sampler, job)
+        return replace(generation, finish="paused", state=state)
 
 
 def take_rows(field: np.ndarray, rows: np.ndarray) -> np.ndarray:
