@@ -221,6 +221,6 @@ def _score(model: runtime.Model, asked: _Asked) -> Iterator[list[_Job]]:
     for start in range(0, len(asked), _TRACES_AT_ONCE):
         batch = asked[start : start + _TRACES_AT_ONCE]
         results = model.score_with_costs([(each.question, each.steps) for _, each in batch])
-        for (_, request), (scores, cost) in zip(batch, results, strict=True):
+        for (_, request), (scores, cost, _) in zip(batch, results, strict=True):
             request.scores, request.costs = scores, [cost]
         yield [job for job, _ in batch]

@@ -60,6 +60,14 @@ def over_window(
     return over_sequence(queries, jax.tree.map(overwrite, kept, fresh), visible=visible)
 
 
+def over_prefix(
+    queries: Heads, fresh: KeysValues, *, kept: KeysValues, positions: Int[Array, "new"]
+) -> tuple[Heads, KeysValues]:
+    """Attends causally from new `positions` to themselves and to the kept ones before them."""
+    attended, _ = over_window(queries, fresh, kept=kept, positions=positions, visible=positions + 1)
+    return attended, fresh
+
+
 def over_caches(
     queries: Heads,
     fresh: KeysValues,

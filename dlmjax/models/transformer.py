@@ -73,7 +73,7 @@ class StepHead(nnx.Module):
 
 
 class Transformer(nnx.Module):
-    """A decoder with three kinds of pass.
+    """A decoder with four kinds of pass.
 
     Each returns float32 logits, for `rows` alone if given, and the KV cache.
     """
@@ -90,13 +90,17 @@ class Transformer(nnx.Module):
     ) -> tuple[Array, Cache]:
         """Computes a whole sequence, padded on the right, and may write it `into` a cache."""
         positions = jnp.arange(len(ids))
-        visible = None if self.config.causal else self._visible(positions, length)
-        attends = [
-            Partial(attention.over_window, kept=kept, positions=None, visible=visible)
-            for kept in into or ()
-        ]
-        plain = [Partial(attention.over_sequence, visible=visible)] * self.config.layers
-        return self._run(ids, positions, attends or plain, rows)
+        return self._run(ids, positions, self._over_all(positions, length, into), rows)
+
+    def hidden_states(self, ids: Ids, length: Scalar) -> Hidden:
+        """Computes a whole sequence up to the head, for callers that need only a few `logits`."""
+        positions = jnp.arange(len(ids))
+        return self._through_layers(ids, positions, self._over_all(positions, length), None)[0]
+
+    def logits(self, hidden: Hidden) -> Array:
+        """Applies the final norm and the head."""
+        head = self.embedding if self.head is None else self.head
+        return head(self.norm(hidden), jnp.float32)
 
     def window_pass(
         self, ids: Ids, positions: Ids, length: Scalar, cache: Cache, rows: Ids | None
@@ -104,6 +108,17 @@ class Transformer(nnx.Module):
         """Computes `positions` of a sequence against the cache of earlier passes."""
         window = {"positions": positions, "visible": self._visible(positions, length)}
         attends = [Partial(attention.over_window, kept=kept, **window) for kept in cache]
+        return self._run(ids, positions, attends, rows)
+
+    def extension_pass(
+        self, ids: Ids, start: Scalar, cache: Cache, rows: Ids | None
+    ) -> tuple[Array, Cache]:
+        """Computes a causal model's positions from `start` on, after a cache of those before.
+
+        The cache must have room for them. The one that it returns holds only the new positions.
+        """
+        positions = start + jnp.arange(len(ids))
+        attends = [Partial(attention.over_prefix, kept=kept, positions=positions) for kept in cache]
         return self._run(ids, positions, attends, rows)
 
     def token_pass(
@@ -128,6 +143,16 @@ class Transformer(nnx.Module):
         ]
         return self._run(token[None], position[None], attends, None)
 
+    def _over_all(self, positions: Ids, length: Scalar, into: Cache | None = None) -> list[Attend]:
+        """Returns each layer's attention over a whole sequence."""
+        visible = None if self.config.causal else self._visible(positions, length)
+        if not into:
+            return [Partial(attention.over_sequence, visible=visible)] * self.config.layers
+        return [
+            Partial(attention.over_window, kept=kept, positions=None, visible=visible)
+            for kept in into
+        ]
+
     def _visible(self, positions: Ids, length: Scalar) -> Array:
         """Returns how many positions each of these sees, or one number if all see as many."""
         block = self.config.attention_block
@@ -139,6 +164,12 @@ class Transformer(nnx.Module):
     def _run(
         self, ids: Ids, positions: Ids, attends: Sequence[Attend], rows: Ids | None
     ) -> tuple[Array, Cache]:
+        hidden, cache = self._through_layers(ids, positions, attends, rows)
+        return self.logits(hidden), cache
+
+    def _through_layers(
+        self, ids: Ids, positions: Ids, attends: Sequence[Attend], rows: Ids | None
+    ) -> tuple[Hidden, Cache]:
         # Training keeps the embedding in float32, since its gradient is a long sum.
         hidden = self.embedding.weight[...][ids].astype(self.norm.scale.dtype)
         rotation = _rotation(positions, self.config)
@@ -148,8 +179,7 @@ class Transformer(nnx.Module):
             is_last = number == self.config.layers
             hidden, cached = layer(hidden, rotation, attend, rows if is_last else None)
             cache.append(cached)
-        head = self.embedding if self.head is None else self.head
-        return head(self.norm(hidden), jnp.float32), cache
+        return hidden, cache
 
 
 def _head(config: ModelConfig) -> StepHead | Linear | None:

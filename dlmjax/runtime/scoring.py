@@ -1,44 +1,39 @@
-"""Step rewards from a reward model: one causal pass a trace, in batches."""
+"""Step rewards from a reward model: one causal pass a trace, or over what a trace has gained."""
 
+import contextlib
 import math
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
 
-from dlmjax.checkpoints.tokenizer import STEP_MARKER, Tokenizer
 from dlmjax.cost import Cost
-from dlmjax.errors import DlmjaxError, require
-from dlmjax.kernels.arrays import ceil_div
-from dlmjax.models.config import ModelConfig
-from dlmjax.models.weights import Weights, assemble
-from dlmjax.runtime import devices, ledger, memory, planning
+from dlmjax.errors import DoesNotFitError, require
+from dlmjax.runtime import batches, kept_caches, ledger
 from dlmjax.runtime.engine import Engine
-from dlmjax.runtime.programs import Call, Program
+from dlmjax.runtime.marking import MarkedTrace, mark, mark_lines, mark_steps
+from dlmjax.runtime.scoring_passes import Batch, Reading, plan_keeping, plan_plain, start
 
-# The system turn of the reward model's own card.
-_SYSTEM = "Please reason step by step, and put your final answer within \\boxed{}."
+__all__ = [
+    "MarkedTrace",
+    "Scored",
+    "ScoringState",
+    "mark",
+    "mark_lines",
+    "mark_steps",
+    "step_rewards",
+]
 
 
-class MarkedTrace(NamedTuple):
-    """A question and its steps, as the ids that a reward model reads."""
+class ScoringState(NamedTuple):
+    """What a reward model has read of a trace. It is a plain value, and holds no device memory."""
 
-    ids: Sequence[int] | np.ndarray
-    markers: Sequence[int] | np.ndarray
-    """Where each step's reward is read."""
-
-    def up_to_last_marker(self) -> "MarkedTrace":
-        """Drops the ids after the last marker, which a causal model's rewards do not depend on."""
-        is_marked = all(0 <= marker < len(self.ids) for marker in self.markers)
-        require(is_marked, "a marker's position is outside its trace")
-        last = int(max(self.markers, default=len(self.ids)))
-        return self._replace(ids=self.ids[: last + 1])
+    model: str
+    ids: bytes
+    """As 32-bit integers."""
+    rewards: dict[int, float]
+    """By their markers' positions."""
 
 
 class Scored(NamedTuple):
@@ -47,110 +42,91 @@ class Scored(NamedTuple):
     scores: list[float] | None
     """None for a trace too long for the reward model."""
     cost: Cost
+    state: ScoringState | None = None
+    """For a later call's `after`, to score a trace that extends this one."""
 
 
-def mark(
-    config: ModelConfig, tokenizer: Tokenizer, question: str, steps: Sequence[str]
-) -> MarkedTrace:
-    """Renders a question and its steps as this kind of reward model reads them."""
-    require(not isinstance(steps, str), "steps must be a list of texts")
-    return (mark_lines if config.value_head else mark_steps)(tokenizer, question, steps)
+def step_rewards(
+    engine: Engine,
+    traces: Sequence[MarkedTrace],
+    after: Sequence[ScoringState | None] | None = None,
+) -> list[Scored]:
+    """Scores traces in batches of like length, and shares each batch's cost by length.
 
-
-def mark_lines(tokenizer: Tokenizer, question: str, lines: Sequence[str]) -> MarkedTrace:
-    """Renders lines as the answer to the question, each to be read at its own last token."""
-    ids, closing = _around_answer(tokenizer, {"user": question}, opening="")
-    markers = []
-    for line in lines:
-        ids += tokenizer.encode(line + "\n", start=False)
-        markers.append(len(ids) - 1)
-    return MarkedTrace(ids + closing, markers)
-
-
-def mark_steps(tokenizer: Tokenizer, question: str, steps: Sequence[str]) -> MarkedTrace:
-    """Renders the turns of the process reward model's card, with a marker after each step.
-
-    Markers are placed by id, so text that spells one cannot add a score.
+    With `after`, a trace is charged only for what follows its state, and its cache is kept.
     """
-    marker = tokenizer.token_id(STEP_MARKER)
-    if marker is None:
-        raise DlmjaxError(f"the reward model's tokenizer has no {STEP_MARKER} token")
-    # The first step is encoded with what precedes it, as in the whole text: they may share a token.
-    first, *rest = steps or [""]
-    ids, closing = _around_answer(tokenizer, {"system": _SYSTEM, "user": question}, opening=first)
-    markers = [len(ids)]
-    for step in rest:
-        ids += [marker, *tokenizer.encode(step, start=False)]
-        markers.append(len(ids))
-    return MarkedTrace([*ids, marker, *closing], markers[: len(steps)])
-
-
-def _around_answer(
-    tokenizer: Tokenizer, turns: Mapping[str, str], opening: str
-) -> tuple[list[int], list[int]]:
-    """Returns the ids up to an answer's `opening`, and after its end. `turns` are texts by role."""
-    if not tokenizer.has_chat_template:
-        return tokenizer.encode(turns["user"] + opening), []
-    messages = [{"role": role, "content": text} for role, text in turns.items()]
-    return tokenizer.around_answer(messages, opening)
-
-
-def step_rewards(engine: Engine, traces: Sequence[MarkedTrace]) -> list[Scored]:
-    """Scores traces in batches of like length, and shares each batch's cost by length."""
-    count = engine.device_count
-    # All are sized now, since a running batch would make the free memory depend on timing.
-    waiting = deque(_batches(engine, [len(trace.ids) for trace in traces]))
-
-    def call(shape: tuple[int, int], batch: Sequence[int] = ()) -> Call:
-        per_device = [[traces[at].ids for at in batch[device::count]] for device in range(count)]
-        ids, lengths = planning.padded_batch(per_device, *shape)
-        return _LOGITS(engine.weights, ids, lengths, config=engine.config)
-
-    def narrower(length: int) -> Iterator[Call]:
-        lengths = range(length, 0, -planning.LEAST_STEP) if waiting else ()
-        return map(call, {_batch_shape(engine, each, len(traces)) for each in lengths})
-
+    states = after or [None] * len(traces)
+    readings = [
+        _reading(engine, index, trace, state)
+        for index, (trace, state) in enumerate(zip(traces, states, strict=True))
+    ]
     scored: dict[int, Scored] = {}
-    in_flight: deque[tuple[list[int], Array, Future[float]]] = deque()
-    while waiting or in_flight:
-        # One batch stays queued behind the running one, so that the devices need not wait.
-        while waiting and len(in_flight) < 2:
-            shape, batch = waiting.popleft()
-            related_calls = partial(narrower, len(traces[batch[0]].ids))
-            in_flight.append(
-                (batch, *engine.programs.start_timed(call(shape, batch), related_calls))
-            )
-        batch, logits, timing = in_flight.popleft()
-        seconds = count * timing.result()
-        needed = sum(len(traces[index].ids) for index in batch)
-        computed = math.prod(logits.shape[:-1])
-        rows = np.concatenate(engine.programs.fetch(logits).swapaxes(0, 1))
-        for index, row in zip(batch, rows, strict=False):
-            ids, markers = traces[index]
-            share, cost = len(ids) / needed, ledger.scoring_cost(engine.config, len(ids))
+    for batch in batches.fetched(engine, start(engine, _plan(engine, readings, bool(after)))):
+        seconds = engine.device_count * batch.seconds()
+        computed = math.prod(batch.result.shape[:-1])
+        read = sum(len(reading.new_ids) for own in batch.items for reading in own)
+        for reading, logits in _with_logits(batch):
+            index, share = reading.trace, len(reading.new_ids) / read
+            cost = _cost(engine, reading)
             cost = replace(cost, computed_positions=share * computed, seconds=share * seconds)
-            scored[index] = Scored(_probabilities(row[np.asarray(markers, int)], engine), cost)
+            scored[index] = _scored(engine, traces[index], states[index], reading, logits, cost)
     return [scored[index] for index in range(len(traces))]
 
 
-def _batches(engine: Engine, lengths: Sequence[int]) -> Iterator[tuple[tuple[int, int], list[int]]]:
-    """Yields each batch's shape and traces' indices: longest first, as wide as its first trace."""
-    left = deque(sorted(range(len(lengths)), key=lambda index: -lengths[index]))
-    while left:
-        size, _ = shape = _batch_shape(engine, lengths[left[0]], len(lengths))
-        yield shape, [left.popleft() for _ in range(min(engine.device_count * size, len(left)))]
-
-
-def _batch_shape(engine: Engine, length: int, traces: int) -> tuple[int, int]:
-    """Returns a device's traces, a power of two, and their width: few shapes, so few programs."""
-    config = engine.config
-    width = planning.causal_width(length, devices.saturating_positions(config))
-    each = memory.pass_bytes(config, engine.dtype, width, predicted=0)
-    wanted = min(
-        ceil_div(devices.busy_positions(config), width), ceil_div(traces, engine.device_count)
+def _reading(engine: Engine, index: int, trace: MarkedTrace, state: ScoringState | None) -> Reading:
+    """Finds how much of a trace its state has settled: shared ids, up to any new marker."""
+    ids = np.asarray(trace.ids, np.int32)
+    if state is None:
+        return Reading(index, ids)
+    require(
+        isinstance(state, ScoringState) and state.model == engine.name,
+        f"each of after must be None, or the state of a trace that {engine.name} scored",
     )
-    fitting = memory.count_that_fits(wanted, each, least=1)
-    return 1 << (fitting.bit_length() - 1), width
+    earlier = np.frombuffer(state.ids, np.int32)
+    unscored = (int(marker) for marker in trace.markers if marker not in state.rewards)
+    settled = min(batches.common_prefix(earlier, ids), len(ids) - 1, *unscored)
+    return Reading(index, ids, earlier, settled)
+
+
+def _plan(engine: Engine, readings: Sequence[Reading], keeps: bool) -> list[Batch]:
+    """Sizes all batches at once, since a running one would make free memory depend on timing."""
+    if keeps:
+        kept_caches.open_pool(engine)
+        with contextlib.suppress(DoesNotFitError):  # Passes that keep nothing may still fit.
+            return plan_keeping(engine, readings)
+    return plan_plain(engine, readings)
+
+
+def _with_logits(batch: batches.Started) -> Iterator[tuple[Reading, np.ndarray]]:
+    for own, logits in zip(batch.items, batch.result, strict=True):
+        yield from zip(own, logits, strict=False)
+
+
+def _cost(engine: Engine, reading: Reading) -> Cost:
+    """Returns the cost of the positions that are not settled, whatever had to be computed."""
+    whole = ledger.scoring_cost(engine.config, len(reading.ids))
+    settled = ledger.scoring_cost(engine.config, reading.settled)
+    positions, flops = whole.positions - settled.positions, whole.flops - settled.flops
+    return replace(whole, positions=positions, flops=flops)
+
+
+def _scored(
+    engine: Engine,
+    trace: MarkedTrace,
+    state: ScoringState | None,
+    reading: Reading,
+    logits: np.ndarray,
+    cost: Cost,
+) -> Scored:
+    """Joins the rewards that the state had to those read from the new positions' logits."""
+    markers = np.asarray(trace.markers, int)
+    new = markers[markers >= reading.settled]
+    rewards = (
+        {at: each for at, each in state.rewards.items() if at < reading.settled} if state else {}
+    )
+    rewards |= zip(new.tolist(), _probabilities(logits[new - reading.start], engine), strict=True)
+    state = ScoringState(engine.name, reading.ids.tobytes(), rewards)
+    return Scored([rewards[marker] for marker in markers.tolist()], cost, state)
 
 
 def _probabilities(logits: np.ndarray, engine: Engine) -> list[float]:
@@ -158,16 +134,3 @@ def _probabilities(logits: np.ndarray, engine: Engine) -> list[float]:
     odds = logits[:, 0] if engine.config.value_head else np.diff(logits.astype(float))[:, 0]
     require(np.isfinite(odds).all(), f"{engine.name} gave non-finite logits")
     return np.exp(-np.logaddexp(0, -odds.astype(float))).tolist()
-
-
-def _logits(
-    weights: Weights,
-    ids: Int[Array, "traces width"],
-    lengths: Int[Array, "traces"],
-    *,
-    config: ModelConfig,
-) -> Float[Array, "traces width classes"]:
-    return jax.vmap(assemble(config, weights).full_pass)(ids, lengths)[0]
-
-
-_LOGITS = Program(_logits, shared=1, prefers_cublas=True)
