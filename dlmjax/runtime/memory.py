@@ -8,7 +8,7 @@ from dlmjax.errors import DoesNotFitError
 from dlmjax.kernels.hardware import has_fused_attention, has_hopper_kernels
 from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import fp8_parameter_count, parameter_count
-from dlmjax.runtime import devices
+from dlmjax.runtime import devices, kept_caches
 
 # The share of the free memory that batches may take, which leaves room for the estimates' error.
 _USABLE_MEMORY = 0.8
@@ -27,6 +27,7 @@ def weight_bytes(config: ModelConfig, dtype: str) -> int:
 
 def require_room(models: Sequence[tuple[str, ModelConfig]], dtype: str) -> None:
     """Refuses models that one device cannot hold at once."""
+    kept_caches.release_all()  # They were sized for the memory that was free.
     needed = sum(weight_bytes(config, dtype) for _, config in models)
     if needed > (free := devices.free_bytes()):
         names = " and ".join(name for name, _ in models)
@@ -36,6 +37,12 @@ def require_room(models: Sequence[tuple[str, ModelConfig]], dtype: str) -> None:
             f"has {free / 1e9:.1f} GB free on the {devices.name()}; use {narrower}a smaller model "
             "or a larger device"
         )
+
+
+def make_room(needed: int) -> None:
+    """Releases the kept caches if work of this many bytes might not fit beside them."""
+    if needed > devices.free_bytes() * _USABLE_MEMORY:
+        kept_caches.release_all()
 
 
 def cache_bytes(config: ModelConfig, dtype: str, positions: int) -> int:
@@ -68,6 +75,8 @@ def count_that_fits(wanted: int, bytes_each: int, *, least: int, reserved: int =
     """Returns as many of `wanted` as fit the free memory, or refuses if that is under `least`."""
     usable = int(devices.free_bytes() * _USABLE_MEMORY)
     count = min(wanted, (usable - reserved) // bytes_each)
+    if count < least and kept_caches.release_all():
+        return count_that_fits(wanted, bytes_each, least=least, reserved=reserved)
     if count < least:
         raise DoesNotFitError(
             f"decoding needs about {(reserved + least * bytes_each) / 1e9:.1f} GB and the "

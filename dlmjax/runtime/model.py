@@ -20,12 +20,13 @@ from dlmjax.decoding.samplers import Autoregressive, Diffusion, Pause, Sampler, 
 from dlmjax.errors import DlmjaxError, require, require_count, require_type
 from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import Weights, assemble, in_fp8
-from dlmjax.runtime import devices, memory, planning, scoring
+from dlmjax.runtime import devices, likelihood, memory, planning, scoring
 from dlmjax.runtime.autoregressive_slots import AutoregressiveSlots
 from dlmjax.runtime.diffusion_slots import DiffusionSlots
 from dlmjax.runtime.endings import Endings
 from dlmjax.runtime.engine import Engine
 from dlmjax.runtime.generation import Finished, Generation, Job
+from dlmjax.runtime.pairs import Pair, PairEncoder
 from dlmjax.runtime.programs import Program, Programs, replicate
 from dlmjax.runtime.requests import (
     Prompt,
@@ -38,7 +39,7 @@ from dlmjax.runtime.requests import (
     own_length,
     paused_state,
 )
-from dlmjax.runtime.scoring import MarkedTrace, Scored
+from dlmjax.runtime.scoring import MarkedTrace, Scored, ScoringState
 from dlmjax.runtime.slots import Slots
 from dlmjax.settings import MAX_SAMPLES
 
@@ -98,6 +99,7 @@ class Model:
             require_count("block_length", block_length)
             config = replace(config, attention_block=block_length)
         padded, lengths = planning.padded_batch([[ids]], 1, planning.bucket_size(len(ids)))
+        memory.make_room(memory.pass_bytes(config, self._activations, len(ids), len(ids)))
         call = _LOGITS(model.weights, padded[0], lengths[0], config=config)
         logits, _ = model.programs.start(call)
         logits = model.programs.fetch(logits)[0, : len(ids)]
@@ -201,6 +203,21 @@ class Model:
         for bucket in _buckets(jobs, sampler):
             yield from _slots(engine, endings, sampler, bucket, batch_size).run()
 
+    def log_likelihood(
+        self, pairs: Sequence[Pair], *, draws: int = 128, cfg_scale: float = 0.0, seed: int = 0
+    ) -> list[float]:
+        """Returns the natural log-likelihood of each continuation after its context.
+
+        It is exact for an autoregressive model. For diffusion it is an estimate from at most
+        `draws` passes a block, with classifier-free guidance at `cfg_scale`.
+        """
+        checked = functools.partial(self._ids, new_tokens=0)
+        encode = PairEncoder(self.name, self.config, self.tokenizer, self.end_ids, checked)
+        joined, engine = list(map(encode, pairs)), self._engine(self.config)
+        return likelihood.log_likelihoods(
+            engine, joined, draws=draws, cfg_scale=cfg_scale, seed=seed
+        )
+
     def score(self, question: str, steps: Sequence[str]) -> list[float]:
         """Returns a reward model's probability that each step is right."""
         [rewards] = self.score_all([(question, steps)])
@@ -212,8 +229,18 @@ class Model:
         """Scores pairs of a question and its steps. One too long for the context gets None."""
         return [each.scores for each in self.score_with_costs(traces)]
 
-    def score_with_costs(self, traces: Sequence[Scorable]) -> list[Scored]:
-        """Does what `score_all` does, and gives each trace's cost too."""
+    def score_with_costs(
+        self, traces: Sequence[Scorable], *, after: Sequence[ScoringState | None] | None = None
+    ) -> list[Scored]:
+        """Does what `score_all` does, and gives each trace's cost and state too.
+
+        `after` has, for each trace, the state of one that it extends, or None. A trace is then
+        charged only for its new positions, and its cache is kept for the next call.
+        """
+        require(
+            after is None or (isinstance(after, list | tuple) and len(after) == len(traces)),
+            "after must be a list with a state, or None, for each trace",
+        )
         require(self.config.scores_steps, f"{self.name} is not a reward model")
         fitting = {}
         for index, trace in enumerate(traces):
@@ -222,7 +249,8 @@ class Model:
             trace = trace.up_to_last_marker()
             if len(trace.ids) <= self.config.context:
                 fitting[index] = trace._replace(ids=self._ids(trace.ids, new_tokens=0))
-        scored = scoring.step_rewards(self._engine(self.config), list(fitting.values()))
+        states = after and [after[index] for index in fitting]
+        scored = scoring.step_rewards(self._engine(self.config), list(fitting.values()), states)
         by_index = dict(zip(fitting, scored, strict=True))
         return [by_index.get(index, Scored(None, Cost())) for index in range(len(traces))]
 
