@@ -11,8 +11,15 @@ import pytest
 from dlmjax import Autoregressive, DlmjaxError, Draw, Request, Stop, presets
 from dlmjax.decoding.fill_rules import Quota
 from dlmjax.models.weights import assemble
-from dlmjax.runtime import autoregressive_slots, devices, diffusion_passes, planning
-from dlmjax.runtime.diffusion_passes import PassPlanner
+from dlmjax.runtime import (
+    autoregressive_slots,
+    devices,
+    diffusion_passes,
+    layout_history,
+    planning,
+    programs,
+)
+from dlmjax.runtime.diffusion_layout import lay_out
 from dlmjax.runtime.diffusion_slots import DiffusionSlots
 from tests.support import (
     MASK,
@@ -126,8 +133,37 @@ def test_idle_slots_are_given_up_and_no_token_changes(monkeypatch):
 @pytest.mark.parametrize(("count", "each"), [(1, 4), (2, 2), (4, 1)])
 def test_one_problems_rollouts_are_spread_over_the_devices(count, each):
     engine = SimpleNamespace(config=TINY_DIFFUSION, dtype="float32", device_count=count)
-    jobs = [SimpleNamespace(prompt=PROMPTS[0], progress=None)] * 4
-    assert PassPlanner(engine, CASES["dual"][1], [jobs], None).slots == each
+    jobs = [SimpleNamespace(prompt=PROMPTS[0])] * 4
+    assert lay_out(engine, CASES["dual"][1], [jobs], None, None).slots == each
+
+
+def test_ever_smaller_batches_reuse_programs_until_their_waste_would_pay_for_others(monkeypatch):
+    model, sampler = random_model(TINY_DIFFUSION), presets.stitching(length=4, block_length=4)
+    prompts, counts = mixed_prompts([5] * 20, MASK), set()
+    for count in (20, 13, 7, 2):
+        borrowed = model.generate(prompts[:count], sampler)
+        counts.add(len(model.programs))
+    assert len(counts) == 1
+
+    monkeypatch.setattr(layout_history, "_COMPILATION_ON_CPU", 1)
+    monkeypatch.setattr(layout_history, "_COMPILATION_ON_ACCELERATOR", 1)
+    for [before], [after] in zip(borrowed, model.generate(prompts[:2], sampler), strict=True):
+        assert outcome(before) == outcome(after)
+        assert after.cost.computed_positions < before.cost.computed_positions
+
+
+def test_a_model_is_not_charged_for_waiting_behind_another(monkeypatch):
+    clock = [0.0]
+
+    def output(ready_at):
+        return SimpleNamespace(block_until_ready=lambda: clock.append(ready_at))
+
+    monkeypatch.setattr(programs, "time", SimpleNamespace(perf_counter=lambda: clock[-1]))
+    monkeypatch.setattr(programs, "_TIMER", programs._Timer())
+    monkeypatch.setattr(programs.Programs, "start", lambda self, call, _: (call, 0.0))
+    first, second = (random_model(TINY).programs for _ in range(2))
+    timed = first.start_timed(output(10.0)), second.start_timed(output(11.0))
+    assert [seconds.result() for _, seconds in timed] == [10, 1]
 
 
 def test_samples_that_end_together_fill_every_slot(monkeypatch):

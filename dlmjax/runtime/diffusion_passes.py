@@ -4,7 +4,6 @@ Work is counted in positions. The constants are rules of thumb for speed. docs/s
 worked example.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,21 +11,16 @@ import numpy as np
 
 from dlmjax.decoding.diffusion import UNFILLED, Pass, PassKind, Rollout
 from dlmjax.decoding.samplers import Diffusion
-from dlmjax.kernels.arrays import balanced_batch_size, ceil_div, round_up
-from dlmjax.runtime import devices, memory, planning
+from dlmjax.kernels.arrays import ceil_div, round_up
+from dlmjax.runtime import devices
+from dlmjax.runtime.diffusion_layout import WIDTHS, Layout, cheap_padding
 from dlmjax.runtime.engine import Engine
 from dlmjax.runtime.generation import Job
 
-# Passes come in about this many widths up to the widest, each of which is a compilation.
-_WIDTHS = 16
-# A prompt's rollouts wait until they can start together, so they take one slot in this many.
-_SLOTS_PER_COPY = 4
 # A run with this many slots is long enough to repay compiling passes of more sizes.
 _MANY_SLOTS = 16
 # A pass's fixed cost, as a share of the positions that saturate the device.
 _OVERHEAD_SHARE = 1 / 4
-# Padding of up to this share of them is small beside that, and cheaper than another compilation.
-_CHEAP_PADDING_SHARE = 1 / 16
 
 Needs = dict[PassKind, Any]
 """For each kind of pass, the positions that each slot needs of it, or 0."""
@@ -43,43 +37,21 @@ class PlannedPass(NamedTuple):
 
 
 class PassPlanner:
-    """Sizes the slots for a bucket of requests, and then chooses each pass to run on them."""
-
-    capacity: int
-    """The positions in a slot's canvas and cache."""
-    slots: int
-    """How many a device has."""
-    copies: int
-    """How many rollouts of a prompt share their first pass."""
+    """Chooses each pass to run on a set of slots."""
 
     def __init__(
-        self,
-        engine: Engine,
-        sampler: Diffusion,
-        requests: Sequence[Sequence[Job]],
-        batch_size: int | None,
+        self, engine: Engine, sampler: Diffusion, requests: Sequence[Sequence[Job]], layout: Layout
     ) -> None:
         self._sampler = sampler
         self._saturating = devices.saturating_positions(engine.config)
-        self._cheap_padding = int(self._saturating * _CHEAP_PADDING_SHARE)
+        self._cheap_padding = cheap_padding(engine.config)
         self._prompt_lengths = np.array([len(jobs[0].prompt) for jobs in requests])
         self._settled = np.array([_settled(jobs[0]) for jobs in requests])
-        prompts = ceil_div(len(requests), engine.device_count)
-        rollouts = ceil_div(sum(map(len, requests)), engine.device_count)
-
-        # Calls of one prompt each come in series, and can share programs if they share a capacity.
-        longest_canvas = int(sampler.origin(self._prompt_lengths.max())) + sampler.span
-        self.capacity = planning.bucket_size(longest_canvas, per_doubling=2 if prompts == 1 else 16)
-        self._full_width_step = self._choose_full_width_step(prompts)
-
-        slots = balanced_batch_size(rollouts, self._most_slots(engine, rollouts, batch_size))
-        most_copies = max(1, slots // min(prompts, _SLOTS_PER_COPY))
-        self.copies = 1 if sampler.cache == "none" else min(most_copies, max(map(len, requests)))
-        self.slots = slots - slots % self.copies
+        self.capacity, self.slots, self.copies, self._full_width_step, is_one_prompt = layout
 
         # With a known number of passes a block, slots that start together stay together.
         self._in_lockstep = sampler.passes_per_block is not None
-        self._may_serve_all = self._in_lockstep or prompts == 1
+        self._may_serve_all = self._in_lockstep or is_one_prompt
         self._has_more_sizes = self.slots >= _MANY_SLOTS and not self._in_lockstep
 
     def first(self, state: Rollout, rows: Sequence[list[int]]) -> PlannedPass:
@@ -202,20 +174,13 @@ class PassPlanner:
             return sampler.span - finished
         return np.full_like(finished, sampler.block)
 
-    def _choose_full_width_step(self, prompts: int) -> int:
-        """Returns the power of two that the widths of full passes are multiples of."""
-        step = max(self._cheap_padding, self.capacity // (2 * _WIDTHS))
-        if prompts > 1:  # Each of their widths would be a compilation.
-            step *= 2
-        return 2 ** round(math.log2(max(planning.LEAST_STEP, step)))
-
     def _padded(self, kind: PassKind, needs: Any) -> Any:
         """Rounds needed positions up to the widths that passes of this kind come in."""
         sampler = self._sampler
         if kind == "full":
             return np.minimum(self.capacity, round_up(needs, self._full_width_step))
         if sampler.cache == "prefix":
-            least_step = max(self._cheap_padding, ceil_div(sampler.span, _WIDTHS))
+            least_step = max(self._cheap_padding, ceil_div(sampler.span, WIDTHS))
             return np.minimum(sampler.span, round_up(needs, round_up(least_step, sampler.block)))
         return needs
 
@@ -238,25 +203,6 @@ class PassPlanner:
         if self._has_more_sizes and shape.kind == "full":
             sizes.add(2 * enough)
         return sorted({min(size, self.slots) for size in sizes})
-
-    def _most_slots(self, engine: Engine, rollouts: int, batch_size: int | None) -> int:
-        """Returns enough slots to keep a device busy in every kind of pass, if they fit in it."""
-        config, dtype, sampler = engine.config, engine.dtype, self._sampler
-        enough = ceil_div(devices.busy_positions(config), self.capacity)
-        canvases = 2 if sampler.guidance else 1
-        slot_bytes = canvases * memory.pass_bytes(config, dtype, self.capacity, sampler.block)
-        if sampler.cache != "none":
-            enough_for_windows = ceil_div(self._saturating, sampler.block)
-            enough = max(enough, enough_for_windows)
-            # A pass over some of the slots works on a copy of their caches.
-            slot_bytes += 2 * memory.cache_bytes(config, dtype, self.capacity)
-        wanted = min(rollouts, batch_size or enough)
-        return memory.count_that_fits(
-            wanted,
-            slot_bytes,
-            least=wanted if batch_size else 1,
-            reserved=memory.fetched_expert_bytes(config, dtype),
-        )
 
 
 def _settled(job: Job) -> int:

@@ -15,6 +15,7 @@ from dlmjax.decoding.diffusion import GIVEN, UNFILLED, ChunkInput, ChunkOutput, 
 from dlmjax.decoding.packed_state import PackedState, pack
 from dlmjax.decoding.samplers import Diffusion, Stop
 from dlmjax.runtime import ledger
+from dlmjax.runtime.diffusion_layout import lay_out
 from dlmjax.runtime.diffusion_passes import PassPlanner, PlannedPass
 from dlmjax.runtime.endings import Endings
 from dlmjax.runtime.engine import Engine
@@ -54,7 +55,8 @@ class DiffusionSlots(Slots):
         # Stops reach the device as token roles, so they need not cause a compilation.
         self._sampler = sampler
         self._template, self._numbers = tracing.split(replace(sampler, stop=Stop()))
-        self._planner = planner = PassPlanner(engine, sampler, requests, batch_size)
+        layout = lay_out(engine, sampler, requests, batch_size, self._template)
+        self._planner = planner = PassPlanner(engine, sampler, requests, layout)
         self._waiting = deque(split_requests(requests, planner.copies))
         self._unstarted: list[deque[list[int]]] = [deque() for _ in range(engine.device_count)]
         super().__init__(engine, endings, sampler, (planner.slots,))

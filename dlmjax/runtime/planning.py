@@ -25,6 +25,11 @@ def bucket_size(length: int, per_doubling: int = 16, least_step: int = LEAST_STE
     return round_up(length, max(least_step, power_of_two_below // per_doubling))
 
 
+def ladder_size(count: int) -> int:
+    """Rounds a number of slots up to 1, 2, 3, 4, 6, 8, 12, 16 and so on."""
+    return bucket_size(count, per_doubling=2, least_step=1)
+
+
 def padded_length(length: int) -> int:
     """Rounds up the length of a prompt or of an autoregressive cache, to 8 sizes a doubling."""
     return bucket_size(length, per_doubling=8)

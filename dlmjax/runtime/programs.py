@@ -19,6 +19,7 @@ import numpy as np
 from dlmjax.errors import DoesNotFitError
 from dlmjax.machine import core_count
 from dlmjax.runtime import devices, program_cache
+from dlmjax.runtime.layout_history import LayoutHistory
 
 _AXIS = "device"
 # Compiling while another thread launches a program breaks the capture of CUDA graphs.
@@ -78,20 +79,46 @@ class _Compiled(NamedTuple):
     working_bytes: int
 
 
+class _Timer:
+    """Times calls in the order in which they were queued.
+
+    All models share one, so that none is charged for waiting behind another's calls.
+    """
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1)
+        self._idle_since = 0.0
+
+    def seconds(self, output: jax.Array, started: float) -> Future[float]:
+        return self._thread.submit(self._wait_for, output, started)
+
+    def wait_until_idle(self, arrays: Any) -> None:
+        self._thread.submit(jax.block_until_ready, arrays).result()
+
+    def _wait_for(self, output: jax.Array, started: float) -> float:
+        with _out_of_memory_as_error():
+            output.block_until_ready()
+        began, self._idle_since = max(started, self._idle_since), time.perf_counter()
+        return self._idle_since - began
+
+
+_TIMER = _Timer()
+
+
 class Programs:
     """One model's compiled programs, by function, static settings and shapes."""
 
     def __init__(self, dtype: str, on: Sequence[jax.Device]) -> None:
         program_cache.enable_jax_cache()
         self.devices = tuple(on)
-        self.compile_seconds = self._idle_since = 0.0
+        self.layouts = LayoutHistory()
+        self.compile_seconds = 0.0
         self.peak_bytes = 0
         """The most that a call has needed beside the shared arrays, by the compiler's account."""
         # A GPU would otherwise round float32 operands to 10 bits.
         self._precision = "highest" if dtype == "float32" else "default"
         self._compiled: dict[Any, _Compiled] = {}
         self._used: set[Any] = set()
-        self._timer = ThreadPoolExecutor(1)
 
     def __len__(self) -> int:
         """Counts those that have run. A first run is slow, even if it was compiled earlier."""
@@ -102,11 +129,11 @@ class Programs:
     ) -> tuple[Any, Future[float]]:
         """Starts a call, and returns its result and a future of its seconds on the devices.
 
-        The seconds leave out the wait for earlier timed calls. The caller need not watch.
+        The seconds leave out the wait for any model's earlier timed calls.
         """
         result, started = self.start(call, related_calls)
         # All outputs are ready together.
-        return result, self._timer.submit(self._seconds, jax.tree.leaves(result)[0], started)
+        return result, _TIMER.seconds(jax.tree.leaves(result)[0], started)
 
     def start(self, call: Call, related_calls: RelatedCalls = tuple) -> tuple[Any, float]:
         """Starts a call, and returns its result, which may not be ready, and when it started.
@@ -118,7 +145,7 @@ class Programs:
         with _DEVICE_LOCK, _out_of_memory_as_error():
             if is_first_run := key not in self._used:
                 # Tuning needs an idle GPU. So does a first run, in which cuDNN captures its stream.
-                self._timer.submit(jax.block_until_ready, call.arrays).result()
+                _TIMER.wait_until_idle(call.arrays)
             if key not in self._compiled:
                 self._compile([call, *(related_calls() if devices.has_accelerator() else ())])
             executable, working_bytes = self._compiled[key]
@@ -136,12 +163,6 @@ class Programs:
     def shard_rows(self, arrays: Any) -> Any:
         """Sends each device its row."""
         return jax.device_put(arrays, _sharding(self.devices, _AXIS))
-
-    def _seconds(self, output: jax.Array, started: float) -> float:
-        with _out_of_memory_as_error():
-            output.block_until_ready()
-        began, self._idle_since = max(started, self._idle_since), time.perf_counter()
-        return self._idle_since - began
 
     def _compile(self, calls: Sequence[Call]) -> None:
         """Loads from disk, or else compiles side by side, the calls that have no program yet."""
