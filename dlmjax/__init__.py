@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from dlmjax.decoding import confidences as confidences
     from dlmjax.decoding import fill_rules as fill_rules
     from dlmjax.decoding import presets as presets
+    from dlmjax.decoding import stateful_rules as stateful_rules
     from dlmjax.decoding.draws import Draw as Draw
     from dlmjax.decoding.samplers import Autoregressive as Autoregressive
     from dlmjax.decoding.samplers import Diffusion as Diffusion
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from dlmjax.decoding.samplers import Stop as Stop
     from dlmjax.errors import DlmjaxError as DlmjaxError
     from dlmjax.reports.result import open_run as open_run
+    from dlmjax.runtime.canvases import Blank as Blank
+    from dlmjax.runtime.canvases import Canvas as Canvas
     from dlmjax.runtime.generation import Generation as Generation
     from dlmjax.runtime.model import Model as Model
     from dlmjax.runtime.model import load as load
@@ -34,6 +37,8 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Autoregressive": "decoding.samplers",
+    "Blank": "runtime.canvases",
+    "Canvas": "runtime.canvases",
     "Cost": "cost",
     "Diffusion": "decoding.samplers",
     "DlmjaxError": "errors",
@@ -57,6 +62,7 @@ _MODULES = {
     "fill_rules": "decoding.fill_rules",
     "methods": "methods",
     "presets": "decoding.presets",
+    "stateful_rules": "decoding.stateful_rules",
 }
 
 __all__ = [*_HOMES, *_MODULES]

@@ -61,7 +61,8 @@ def test_a_model_that_prefers_the_mask_never_emits_it(draw):
 def test_the_prompt_is_never_changed_even_where_it_holds_masks():
     model = random_model(TINY_DIFFUSION)
     prompt = [4, MASK, MASK, 7]
-    generation = one(model, Diffusion(length=4, fill=RightToLeft()), prompt)
+    with pytest.warns(UserWarning, match="stay unfilled.*Canvas"):
+        generation = one(model, Diffusion(length=4, fill=RightToLeft()), prompt)
     assert generation.fill_order == [3, 2, 1, 0]
     canvas = prompt + [MASK] * 4
     for position in (7, 6, 5, 4):

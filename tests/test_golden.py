@@ -15,13 +15,20 @@ from tests.support import GOLDEN
 
 FAMILIES = ("dream", "llada", "llada2_moe")
 CASES = {name: json.loads((GOLDEN / name / "cases.json").read_text()) for name in FAMILIES}
+for name in FAMILIES:
+    if (more := GOLDEN / name / "more_cases.json").exists():
+        CASES[name]["cases"] += json.loads(more.read_text())["cases"]
 EXPECTED = {name: load_file(GOLDEN / name / "expected.safetensors") for name in FAMILIES}
 
 
-def is_implemented(case):
-    if case["sampler"] == "fastdllm_dream_cached":
-        return case["settings"]["alg"] == "confidence_threshold"
-    return case["sampler"] != "fastdllm_dream" and case["settings"].get("factor") is None
+def missing_sampler(case):
+    """Names the case's sampler, if dlmjax does not have it."""
+    name, settings = case["sampler"], case["settings"]
+    if name == "fastdllm_dream_cached" and settings["alg"] != "confidence_threshold":
+        return "Fast-dLLM's cached entropy rule for Dream"
+    if name == "fastdllm_dream":
+        return "Fast-dLLM's uncached Dream sampler"
+    return None if hasattr(dlmjax.presets, name) else name
 
 
 def sampler_for(name, settings):
@@ -29,6 +36,7 @@ def sampler_for(name, settings):
         "stitching": ("steps", "remasking"),
         "fastdllm_dream_cached": ("steps", "alg", "eps"),
         "llada2": ("eos_id",),
+        "llada21": ("eos_id",),
     }.get(name, ())
     arguments = {
         "length" if key == "gen_length" else key: value
@@ -82,22 +90,32 @@ def test_window_pass_logits(golden_models, family, cache):
     np.testing.assert_allclose(logits, expected[f"cache.{cache}_logits"], 0, 1e-3)
 
 
-@pytest.mark.parametrize(("family", "number", "case"), each("cases", is_implemented))
+@pytest.mark.parametrize(("family", "number", "case"), each("cases"))
 def test_sampler_case(golden_models, family, number, case):
+    if missing := missing_sampler(case):
+        pytest.xfail(f"not implemented: {missing}")
     model = golden_models[family]
     settings = case["settings"]
     sampler = sampler_for(case["sampler"], settings)
     if family == "llada2_moe":  # Without a tokenizer, the checkpoint names neither id.
-        stop = dlmjax.Stop(ids=[settings["eos_id"]])
+        stop = replace(sampler.stop, ids=[settings["eos_id"]])
         sampler = replace(sampler, mask_id=settings["mask_id"], stop=stop)
     else:
         assert model.config.mask_id == settings["mask_id"]
     results = model.generate([run["prompt"] for run in case["runs"]], sampler)
     for run, [generation] in zip(case["runs"], results, strict=True):
-        assert generation.ids == run.get("output", run["tokens"])
-        assert generation.fill_order == run["unmask_step"][: len(generation.ids)]
-        assert generation.cost.steps == run["nfe"]
-        assert generation.cost.passes == len(set(run["unmask_step"]) - {-1})
+        ids, cost = generation.ids, generation.cost
+        assert ids[: len(run.get("output", ids))] == run.get("output", run["tokens"])
+        assert len(ids) == (len(run["output"]) if sampler.stop.early else sampler.length)
+        assert ids == run["tokens"][: len(ids)]
+        assert generation.fill_order == run["unmask_step"][: len(ids)]
+        assert cost.steps == run["nfe"]
+        if "edit_log" in run:
+            edits = [[step, position, new] for step, position, _, new in generation.edits]
+            assert edits == [edit for edit in run["edit_log"] if edit[1] < len(ids)]
+            assert cost.passes == sum(run["block_nfe"])
+        else:
+            assert cost.passes == len(set(run["unmask_step"]) - {-1})
 
 
 @pytest.mark.parametrize(("family", "number", "schedule"), each("schedules"))

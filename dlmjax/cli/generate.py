@@ -1,19 +1,12 @@
 """Answers one prompt, for a quick try."""
 
 import re
-from dataclasses import MISSING, dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import MISSING, dataclass, fields, replace
 
 from dlmjax.errors import DlmjaxError, require, require_count
-from dlmjax.files import Json
 from dlmjax.progress import say
 from dlmjax.settings import DTYPE_HELP, MAX_SAMPLES, MODEL_HELP, setting
 
-if TYPE_CHECKING:
-    from dlmjax.decoding.samplers import Sampler
-    from dlmjax.models.config import ModelConfig
-
-_DIFFUSION_FLAGS = ("steps", "block_length", "threshold", "cache")
 _TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -37,18 +30,36 @@ class Options:
     block_length: int | None = setting(None, "Diffusion: tokens a block. Default: one block.")
     threshold: float | None = setting(None, "Diffusion: fill by confidence, in place of --steps.")
     cache: str | None = setting(None, "Diffusion: none (the default), prefix or dual.")
+    factor: float | None = setting(None, "Diffusion: fill by Fast-dLLM's factor rule, as in 1.")
+    entropy_bound: float | None = setting(
+        None, "Diffusion: fill by the entropy-bounded rule, with this many nats, as in 0.1."
+    )
+    kl_threshold: float | None = setting(
+        None, "Diffusion: fill by KLASS, with this KL divergence as stable, as in 0.015."
+    )
+    history_length: int | None = setting(None, "KLASS: stable passes before a fill. Default: 2.")
+    editing_threshold: float | None = setting(
+        None, "Diffusion: rewrite tokens over this confidence. Default for LLaDA 2.1: 0.9."
+    )
+    max_post_steps: int | None = setting(None, "Editing: passes over a full block. Default: 16.")
     dtype: str | None = setting(None, DTYPE_HELP)
 
 
 def run(options: Options) -> None:
     from dlmjax.checkpoints.checkpoint import open_checkpoint
     from dlmjax.cost import Cost
+    from dlmjax.decoding.sampler_flags import SamplerFlags
+    from dlmjax.decoding.samplers import Stop
     from dlmjax.runtime.model import Model, checked_ids
 
     require(options.prompt, "--prompt must not be empty")
     require_count("samples", options.samples, MAX_SAMPLES)
     checkpoint = open_checkpoint(options.model)
-    sampler, tokenizer = _sampler(options, checkpoint.config), checkpoint.tokenizer
+    flags = SamplerFlags(
+        **{each.name: getattr(options, each.name) for each in fields(SamplerFlags)}
+    )
+    sampler = flags.for_model(checkpoint.model_name).build(checkpoint.config)
+    sampler, tokenizer = replace(sampler, stop=Stop(options.stop or ())), checkpoint.tokenizer
     sampler.fit(checkpoint.config, options.model)
     if tokenizer is None:
         raise DlmjaxError(f"{options.model} has no tokenizer")
@@ -72,34 +83,3 @@ def run(options: Options) -> None:
         f"[{tokens} tokens, {cost.passes} passes, {cost.seconds:.2f} s after "
         f"{model.programs.compile_seconds:.1f} s of compilation{cut_off}]"
     )
-
-
-def _sampler(options: Options, config: "ModelConfig") -> "Sampler":
-    """Returns the family's own sampler, or Fast-dLLM's for it when given a threshold."""
-    from dlmjax.decoding import presets
-    from dlmjax.decoding.draws import Draw
-    from dlmjax.decoding.samplers import Autoregressive, Stop
-
-    draw = Draw(options.temperature, options.top_p, options.top_k, top_k_first=not config.shifted)
-    length, stop = options.length, Stop(options.stop or ())
-    given = {
-        name: value for name in _DIFFUSION_FLAGS if (value := getattr(options, name)) is not None
-    }
-    if config.causal:
-        require(not given, f"--{', --'.join(given)}: only for diffusion models")
-        return Autoregressive(length=length, draw=draw, stop=stop)
-    require(not {"steps", "threshold"} <= given.keys(), "give --steps or --threshold, not both")
-    blocks: Json = {"block_length": length, "threshold": None, "cache": "none"} | given
-    if config.attention_block:
-        sampler = presets.llada2(length=length, temperature=options.temperature, **given)
-        return replace(sampler, draw=draw if options.temperature else sampler.draw, stop=stop)
-    if not config.shifted:
-        sampler = presets.fastdllm_llada(length=length, **blocks)
-    elif options.threshold is None:
-        require(
-            given.keys() <= {"steps"}, "Dream takes --block_length and --cache with --threshold"
-        )
-        sampler = presets.dream(length=length, steps=options.steps)
-    else:
-        sampler = presets.fastdllm_dream_cached(length=length, **blocks)
-    return replace(sampler, draw=draw, stop=stop)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 # The most passes in a chunk. It bounds how long Ctrl-C, a progress line or a record can wait.
-_MAX_PASSES = 64
+MAX_PASSES = 64
 # Idle slots waste this share of a pass at most; handing back sooner would cost more round trips.
 WAITING_SHARE = 1 / 8
 
@@ -69,7 +69,7 @@ def repeat(
         state, _, passes = carry
         running = is_running(state)
         waiting = started & (~running | state.needs_check)
-        return (passes < _MAX_PASSES) & running.any() & (waiting.mean() < WAITING_SHARE)
+        return (passes < MAX_PASSES) & running.any() & (waiting.mean() < WAITING_SHARE)
 
     def advance(carry: tuple[State, Carried, Array]) -> tuple[State, Carried, Array]:
         state, cache, passes = carry

@@ -6,23 +6,17 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int
 
-from dlmjax.decoding import chunks, tracing
+from dlmjax.decoding import chunks, filling
 from dlmjax.decoding.chunks import TokenRoles
-from dlmjax.decoding.confidences import Proposal
-from dlmjax.decoding.draws import log_probability
-from dlmjax.decoding.fill_rules import Block, Schedule
 from dlmjax.decoding.packed_state import PackedState, pack
+from dlmjax.decoding.rollout import GIVEN, UNFILLED, Rollout
 from dlmjax.decoding.samplers import Diffusion
 from dlmjax.models.attention import Cache
 from dlmjax.models.config import ModelConfig
 from dlmjax.models.transformer import Transformer
 from dlmjax.models.weights import Weights, assemble
-
-UNFILLED = -1
-GIVEN = -2
-"""Where blocks are aligned, the prompt's part of the first one, and all past the last."""
 
 PassKind = Literal["first", "full", "commit", "window"]
 
@@ -41,32 +35,15 @@ class Pass(NamedTuple):
     width: int
 
 
-class Rollout(NamedTuple):
-    """One slot's state: its canvas, its progress, and the flags of `chunks.SlotState`."""
+class Resident(NamedTuple):
+    """What stays on the device between chunks, with a row for each slot."""
 
-    canvas: Int[Array, "capacity"]
-    """The prompt, the positions to fill, then padding."""
-    prompt_length: Int[Array, ""]
-    filled_at: Int[Array, "span"]
-    """From the first block on, the step that filled each position, or UNFILLED or GIVEN."""
-    settled: Int[Array, ""]
-    """How many of those are final, with no gap before them. The next is in the active block."""
-    log_probs: Float[Array, "span"]
-    pause_at: Int[Array, ""]
-    """It pauses once this many are settled."""
-    passes: Int[Array, ""]
-    block_passes: Int[Array, ""]
-    key: UInt32[Array, "2"]
-    opening_key: UInt32[Array, "2"]
-    """What `key` was when the active block opened. A fork inside the block does not change it."""
-    live: Bool[Array, ""]
-    needs_check: Bool[Array, ""]
-    paused: Bool[Array, ""]
-    non_finite: Bool[Array, ""]
+    cache: Cache
+    rule_states: Any
 
 
 # The rollouts of a `first` pass are alike in these fields, which are all that the model reads.
-_SHARED_FIELDS = ("canvas", "prompt_length", "filled_at", "settled")
+_SHARED_FIELDS = ("canvas", "prompt_length", "end", "filled_at", "settled")
 _FIRST_PASS_AXES: Any = Rollout._make(None if f in _SHARED_FIELDS else 0 for f in Rollout._fields)
 
 
@@ -90,27 +67,31 @@ ChunkOutput = PackedState[tuple[Rollout, Array]]
 def run_chunk(
     weights: Weights,
     roles: TokenRoles,
-    cache: Cache,
+    resident: Resident,
     last: ChunkOutput,
     packed: PackedState[ChunkInput],
     *,
     config: ModelConfig,
     sampler: Diffusion,
     shape: Pass,
-) -> tuple[ChunkOutput, Cache]:
+) -> tuple[ChunkOutput, Resident]:
     """Runs passes of one shape on the slots that it serves."""
     given = packed.unpack()
     choose = jax.vmap(chunks.select)
     state = choose(given.is_current, given.rollouts, last.unpack()[0])
-    state = state._replace(needs_check=jnp.zeros_like(state.needs_check))
+    state = state._replace(
+        needs_check=jnp.zeros_like(state.needs_check), rule_state=resident.rule_states
+    )
     rollouts = state._replace(live=state.live & given.is_served)
     if given.rows is not None:
         rollouts = chunks.take(rollouts, given.rows)
         rollouts = rollouts._replace(live=rollouts.live & (given.rows < len(state.live)))
     step = partial(_step, assemble(config, weights), sampler, given.numbers, roles, shape)
-    rollouts, cache, passes = _run_passes(step, sampler, shape, rollouts, cache, given.rows)
-    advanced = chunks.store(state, given.rows, rollouts)
-    return pack((choose(given.is_served, advanced, state), passes)), cache
+    rollouts, cache, passes = _run_passes(
+        step, sampler, shape, rollouts, resident.cache, given.rows
+    )
+    state = choose(given.is_served, chunks.store(state, given.rows, rollouts), state)
+    return pack((state._replace(rule_state=None), passes)), Resident(cache, state.rule_state)
 
 
 def _run_passes(
@@ -130,8 +111,8 @@ def _run_passes(
     if shape.kind == "first":
         # vmap computes once what depends on unmapped arguments alone.
         step = jax.vmap(one_step, (_FIRST_PASS_AXES, 0))
-        fields = zip(rollouts, _FIRST_PASS_AXES, strict=True)
-        rollouts = Rollout(*(field[0] if axis is None else field for field, axis in fields))
+        shared = {name: getattr(rollouts, name)[0] for name in _SHARED_FIELDS}
+        rollouts = rollouts._replace(**shared)
     elif shape.kind != "full" or rows is None:
         own = cache if rows is None else chunks.take(cache, rows)
     if sampler.cache != "none" and shape.kind != "window":
@@ -165,43 +146,67 @@ def _step(
     cache: Cache,
 ) -> tuple[Rollout, Cache]:
     """Runs one pass for one rollout, and fills some of its active block."""
-    start = sampler.origin(rollout.prompt_length) + _active_block(sampler, rollout) * sampler.block
+    start = sampler.origin(rollout.prompt_length)
+    start += filling.active_block(sampler, rollout) * sampler.block
+    predicted = _predicted_offsets(sampler, rollout)
     if shape.kind in ("first", "full"):
-        logits, cache = _full_pass(model, sampler, rollout, start, shape.width, cache)
+        canvas = _canvas_at_opening(model.config, sampler, rollout, start)[: shape.width]
+        logits, cache = _full_pass(model, sampler, rollout, canvas, start + predicted, cache)
     else:
         behind = sampler.block if shape.kind == "commit" else 0
         positions = jnp.maximum(start - behind, 0) + jnp.arange(shape.width)
-        length = sampler.end(rollout.prompt_length)
-        rows = _predicting_rows(model.config, behind + jnp.arange(sampler.block))
-        logits, cache = model.window_pass(rollout.canvas[positions], positions, length, cache, rows)
-    advanced = _fill(sampler, numbers, roles, rollout, logits)
+        ids, rows = rollout.canvas[positions], _predicting_rows(model.config, behind + predicted)
+        logits, cache = model.window_pass(ids, positions, rollout.end, cache, rows)
+    advanced = filling.fill(sampler, model.config.mask_id, numbers, roles, rollout, logits)
     return chunks.select(_is_running(sampler, shape, rollout), advanced, rollout), cache
 
 
-def _active_block(sampler: Diffusion, rollout: Rollout) -> Array:
-    """Returns the active block's number. A finished rollout's is 0, to keep indices in range."""
-    return rollout.settled % sampler.span // sampler.block
+def _predicted_offsets(sampler: Diffusion, rollout: Rollout) -> Int[Array, "rows"]:
+    """Returns the positions that reach the vocabulary, counted from the active block's start."""
+    offsets = jnp.arange(sampler.block)
+    if not sampler.looks_ahead:
+        return offsets
+    number = filling.active_block(sampler, rollout)
+    has_masks = jnp.any(rollout.filled_at.reshape(-1, sampler.block) == UNFILLED, axis=1)
+    following = jnp.argmax(has_masks & (jnp.arange(len(has_masks)) > number))
+    return jnp.append(offsets, jnp.maximum(following - number, 0) * sampler.block + offsets)
+
+
+def _canvas_at_opening(
+    config: ModelConfig, sampler: Diffusion, rollout: Rollout, start: Array
+) -> Int[Array, "capacity"]:
+    """Returns what a full pass reads: with a cache, the canvas before its block had any pass."""
+    if sampler.cache == "none":
+        return rollout.canvas
+    is_written = (jnp.arange(len(rollout.canvas)) >= start) & ~_is_given(sampler, rollout)
+    return jnp.where(is_written, jnp.array(config.mask_id), rollout.canvas)
+
+
+def _is_given(sampler: Diffusion, rollout: Rollout) -> Bool[Array, "capacity"]:
+    """Marks the prompt, and a `Canvas`'s text after it."""
+    positions = jnp.arange(len(rollout.canvas))
+    is_given = positions < rollout.prompt_length
+    if rollout.tail is None:
+        return is_given
+    offsets = jnp.clip(positions - sampler.origin(rollout.prompt_length), 0, sampler.span - 1)
+    return is_given | (rollout.filled_at[offsets] == GIVEN)
 
 
 def _full_pass(
-    model: Transformer, sampler: Diffusion, rollout: Rollout, start: Array, width: int, kept: Cache
-) -> tuple[Float[Array, "block vocab"], Cache]:
-    """Returns the active block's logits from the whole canvas, guided if the sampler says so."""
-    canvas, length = rollout.canvas[:width], jnp.minimum(sampler.end(rollout.prompt_length), width)
-    rows = _predicting_rows(model.config, start + jnp.arange(sampler.block))
-    if sampler.cache != "none":
-        # The cache is that of the canvas before any of the block was filled.
-        positions = jnp.arange(width)
-        offsets = positions - sampler.origin(rollout.prompt_length)
-        is_given = rollout.filled_at.at[offsets].get(mode="clip") == GIVEN
-        canvas = jnp.where(
-            (positions >= start) & ~is_given, jnp.array(model.config.mask_id), canvas
-        )
+    model: Transformer,
+    sampler: Diffusion,
+    rollout: Rollout,
+    canvas: Int[Array, "width"],
+    predicted: Int[Array, "rows"],
+    kept: Cache,
+) -> tuple[Float[Array, "rows vocab"], Cache]:
+    """Returns these positions' logits from the whole canvas, guided if the sampler says so."""
+    length, rows = jnp.minimum(rollout.end, len(canvas)), _predicting_rows(model.config, predicted)
     if not sampler.guidance:
         logits, cache = model.full_pass(canvas, length, rows, kept)
         return logits, [] if sampler.cache == "none" else cache
-    in_prompt = jnp.arange(width) < rollout.prompt_length
-    unprompted = jnp.where(in_prompt, jnp.array(model.config.mask_id), canvas)
+    is_given = _is_given(sampler, rollout)[: len(canvas)]
+    unprompted = jnp.where(is_given, jnp.array(model.config.mask_id), canvas)
     both = jnp.stack([canvas, unprompted]), jnp.stack([length, length])
     (guided, unguided), _ = jax.vmap(partial(model.full_pass, rows=rows))(*both)
     return unguided + (sampler.guidance + 1) * (guided - unguided), []
@@ -210,78 +215,3 @@ def _full_pass(
 def _predicting_rows(config: ModelConfig, positions: Array) -> Array:
     """Returns the outputs that predict these positions: for Dream, those just before them."""
     return jnp.maximum(positions - 1, 0) if config.shifted else positions
-
-
-@partial(jax.jit, static_argnums=0)  # Passes of every width share one trace of it.
-def _fill(
-    sampler: Diffusion,
-    numbers: list[Array],
-    roles: TokenRoles,
-    rollout: Rollout,
-    logits: Float[Array, "block vocab"],
-) -> Rollout:
-    """Fills at least one position of the active block, which is why every rollout ends."""
-    sampler = tracing.join(sampler, numbers)
-    number = _active_block(sampler, rollout)
-    offsets = number * sampler.block + jnp.arange(sampler.block)
-    masked = rollout.filled_at[offsets] == UNFILLED
-    keys = jax.random.split(chunks.step_key(rollout.key, 2 * rollout.passes), (sampler.block, 2))
-    origin = sampler.origin(rollout.prompt_length)
-    indices = origin + offsets - rollout.prompt_length
-    propose = jax.vmap(partial(_propose, sampler, roles))
-    tokens, confidence, log_probs, is_finite = propose(logits, keys, indices)
-    if sampler.defer_end:
-        is_end = roles.ends_text[tokens]
-        confidence = jnp.where(is_end & jnp.any(masked & ~is_end), -jnp.inf, confidence)
-
-    opening_key = jnp.where(rollout.block_passes == 0, rollout.key, rollout.opening_key)
-    block_key = chunks.step_key(opening_key, 2 * number + 1)
-    block = Block(masked, confidence, rollout.block_passes, block_key)
-    chosen = masked & sampler.fill(block)
-    chosen = jnp.where(chosen.any(), chosen, block.best(1))
-    step = rollout.passes
-    if isinstance(sampler.fill, Schedule):
-        step = number * sampler.fill.steps + sampler.fill.current_step(block)
-
-    def write(array: Array, at: Array, values: Array) -> Array:
-        return array.at[at].set(jnp.where(chosen, values, array[at]), unique_indices=True)
-
-    canvas = write(rollout.canvas, origin + offsets, tokens)
-    filled_at = write(rollout.filled_at, offsets, step)
-    answer = jax.lax.dynamic_slice_in_dim(canvas, origin, sampler.span)
-    span = jnp.arange(sampler.span)
-    settled = jnp.min(span, where=filled_at == UNFILLED, initial=sampler.span)
-    is_text = (span < settled) & (filled_at != GIVEN)
-    is_new_text = is_text & (span >= rollout.settled)
-    is_block_done = ~jnp.any(masked & ~chosen)
-    has_ended = jnp.any(is_text & roles.ends_work[answer])
-    if sampler.end_check != "pass":
-        wrote_end = jnp.any(chosen & roles.ends_work[tokens]) & (sampler.end_check == "end_token")
-        has_ended &= is_block_done | wrote_end
-    non_finite = ~is_finite.all() | jnp.any(masked & jnp.isnan(confidence))
-    goes_on = (settled < sampler.span) & ~has_ended & ~non_finite
-    pauses = (settled >= rollout.pause_at) | jnp.any(is_new_text & roles.may_pause[answer])
-    return rollout._replace(
-        canvas=canvas,
-        filled_at=filled_at,
-        settled=settled,
-        log_probs=write(rollout.log_probs, offsets, log_probs),
-        passes=rollout.passes + 1,
-        block_passes=jnp.where(is_block_done, 0, rollout.block_passes + 1),
-        opening_key=opening_key,
-        live=goes_on & ~pauses,
-        needs_check=rollout.needs_check | jnp.any(is_new_text & roles.may_stop[answer]),
-        paused=goes_on & pauses,
-        non_finite=non_finite,
-    )
-
-
-def _propose(
-    sampler: Diffusion, roles: TokenRoles, logits: Array, keys: Array, index: Array
-) -> tuple[Array, Array, Array, Array]:
-    """Returns a drawn token, its confidence and log-probability, and if the logits are finite."""
-    draw_key, confidence_key = keys
-    token = sampler.draw.sample(logits, draw_key, roles.allowed_at(index))
-    proposal = Proposal(token, logits, sampler.draw.probabilities(logits), confidence_key)
-    is_finite = jnp.isfinite(logits).all()
-    return token, sampler.confidence(proposal), log_probability(logits, token), is_finite

@@ -1,6 +1,6 @@
 """The published diffusion samplers, under their authors' names for the settings.
 
-Like the originals, all but `llada2` fill the whole canvas.
+Like the originals, all but `llada2` and `llada21` fill the whole canvas.
 Replace `stop` to end a rollout with its text.
 """
 
@@ -9,6 +9,8 @@ from dataclasses import replace
 from dlmjax.decoding import confidences
 from dlmjax.decoding.draws import Draw
 from dlmjax.decoding.fill_rules import (
+    EntropyBounded,
+    Factor,
     LeftmostThen,
     LinearSchedule,
     Quota,
@@ -17,8 +19,12 @@ from dlmjax.decoding.fill_rules import (
     ThresholdOrQuota,
 )
 from dlmjax.decoding.samplers import Autoregressive, CacheKind, Diffusion, Sampler, Stop
+from dlmjax.decoding.stateful_rules import Editing, Klass
 from dlmjax.errors import require, require_choice, require_count
 from dlmjax.models.config import ModelConfig
+
+EDITING_THRESHOLD = 0.9
+"""LLaDA 2.1's default."""
 
 _WHOLE_CANVAS = Stop(early=False)
 
@@ -90,22 +96,52 @@ def fastdllm_llada(
     length: int = 128,
     block_length: int = 32,
     threshold: float | None = 0.9,
+    factor: float | None = None,
     steps: int | None = None,
     cache: CacheKind = "prefix",
     temperature: float = 0.0,
     remasking: str = "low_confidence",
 ) -> Diffusion:
-    """Returns Fast-dLLM's sampler for LLaDA. `steps` applies only without a threshold."""
+    """Returns Fast-dLLM's sampler for LLaDA, by `factor`, else `threshold`, else `steps`."""
     sampler = llada(
         length=length,
         block_length=block_length,
         # It leaves a block once that is full, so steps beyond one a token never count.
-        steps=None if steps is None or threshold is not None else min(steps, length),
+        steps=None if steps is None or (threshold, factor) != (None, None) else min(steps, length),
         temperature=temperature,
         remasking=remasking,
     )
     fill = sampler.fill if threshold is None else Threshold(threshold)
-    return replace(sampler, fill=fill, cache=cache)
+    return replace(sampler, fill=fill if factor is None else Factor(factor), cache=cache)
+
+
+def entropy_bounded(
+    *,
+    length: int = 128,
+    block_length: int = 32,
+    gamma: float = 0.1,
+    cache: CacheKind = "none",
+    temperature: float = 0.0,
+) -> Diffusion:
+    """Returns the entropy-bounded sampler, which allows `gamma` nats among a pass's tokens."""
+    sampler = llada(length=length, block_length=block_length, temperature=temperature)
+    return replace(sampler, fill=EntropyBounded(gamma), cache=cache)
+
+
+def klass(
+    *,
+    length: int = 128,
+    block_length: int = 32,
+    steps: int | None = None,
+    threshold: float = 0.6,
+    kl_threshold: float = 0.015,
+    history_length: int = 2,
+    temperature: float = 0.0,
+) -> Diffusion:
+    """Returns KLASS. Where no position is ready, it fills what `llada` would in `steps`."""
+    sampler = llada(length=length, block_length=block_length, steps=steps, temperature=temperature)
+    steps_a_block = (steps or length) * sampler.block // length
+    return replace(sampler, fill=Klass(threshold, kl_threshold, history_length, steps_a_block))
 
 
 def stitching(
@@ -168,6 +204,33 @@ def llada2(
         aligned=True,
         end_check="end_token" if eos_early_stop else "block",
     )
+
+
+def llada21(
+    *,
+    length: int = 128,
+    block_length: int = 32,
+    threshold: float = 0.95,
+    editing_threshold: float = EDITING_THRESHOLD,
+    max_post_steps: int = 16,
+    num_to_transfer: int = 1,
+    eos_early_stop: bool = True,
+    temperature: float = 0.0,
+    top_p: float = 1.0,
+    top_k: int | None = None,
+    cache: CacheKind = "blocks",
+) -> Diffusion:
+    """Returns LLaDA 2.1's sampler, which edits a block's tokens until it is done with the block."""
+    sampler = llada2(
+        length=length,
+        block_length=block_length,
+        temperature=temperature,
+        top_p=top_p,
+        top_k=top_k,
+        cache=cache,
+    )
+    fill = Editing(threshold, editing_threshold, max_post_steps, num_to_transfer)
+    return replace(sampler, fill=fill, stop=Stop(early=eos_early_stop))
 
 
 def greedy(config: ModelConfig, length: int = 64) -> Sampler:

@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol, get_args
 from dlmjax.decoding.confidences import Confidence, ModelProbability
 from dlmjax.decoding.draws import Draw
 from dlmjax.decoding.fill_rules import FillRule, LeftmostThen, Quota, Threshold
+from dlmjax.decoding.stateful_rules import RevisingRule, StatefulRule
 from dlmjax.errors import require, require_choice, require_count, require_type
 from dlmjax.kernels.arrays import ceil_div
 from dlmjax.models.config import ModelConfig
@@ -115,7 +116,7 @@ class Diffusion:
     """None makes the whole length one block."""
     draw: Draw = field(default_factory=Draw)
     confidence: Confidence = field(default_factory=ModelProbability)
-    fill: FillRule = field(default_factory=lambda: Threshold(0.9))
+    fill: FillRule | StatefulRule = field(default_factory=lambda: Threshold(0.9))
     cache: CacheKind = "none"
     guidance: float = 0.0
     """The scale of classifier-free guidance, against a canvas whose prompt is masked."""
@@ -151,6 +152,25 @@ class Diffusion:
                 callable(part) and is_frozen and not isinstance(part, type),
                 f"{name} must be an instance of a frozen dataclass with __call__, not {part!r}",
             )
+        self._check_stateful_rule()
+
+    def _check_stateful_rule(self) -> None:
+        name = type(rule := self.fill).__name__
+        require(
+            not (isinstance(rule, LeftmostThen) and isinstance(rule.rule, StatefulRule)),
+            "LeftmostThen takes no stateful rule; with Dream, use one with no cache",
+        )
+        require(
+            not self.looks_ahead or (self.cache != "dual" and not self.aligned),
+            f"{name} reads the next block's logits, which the dual cache and aligned blocks lack",
+        )
+        if isinstance(rule, RevisingRule):
+            require_count(f"{name}'s max_passes", rule.max_passes(self.block), 2**24)
+
+    @property
+    def looks_ahead(self) -> bool:
+        """Whether a pass predicts the next block too."""
+        return isinstance(self.fill, StatefulRule) and self.fill.looks_ahead
 
     @property
     def block(self) -> int:

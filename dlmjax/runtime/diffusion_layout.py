@@ -4,6 +4,9 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+import jax
+
+from dlmjax.decoding.filling import rule_state_shapes
 from dlmjax.decoding.samplers import Diffusion
 from dlmjax.kernels.arrays import balanced_batch_size, ceil_div, round_up
 from dlmjax.models.config import ModelConfig
@@ -109,7 +112,11 @@ def _count_that_fits(engine: Engine, sampler: Diffusion, layout: Layout, least: 
     """Returns how many of a layout's slots fit the free memory, or refuses if under `least`."""
     config, dtype = engine.config, engine.dtype
     canvases = 2 if sampler.guidance else 1
-    slot_bytes = canvases * memory.pass_bytes(config, dtype, layout.capacity, sampler.block)
+    predicted = (2 if sampler.looks_ahead else 1) * sampler.block
+    slot_bytes = canvases * memory.pass_bytes(config, dtype, layout.capacity, predicted)
+    rule_state = jax.tree.leaves(rule_state_shapes(sampler, config.vocab_size))
+    # A pass holds the slot's rule state, its own copy, and the next one.
+    slot_bytes += 3 * sum(each.size * each.dtype.itemsize for each in rule_state)
     if sampler.cache != "none":  # A pass over some of the slots works on a copy of their caches.
         slot_bytes += 2 * memory.cache_bytes(config, dtype, layout.capacity)
     reserved = memory.fetched_expert_bytes(config, dtype)

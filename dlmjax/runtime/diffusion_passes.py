@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dlmjax.decoding.diffusion import UNFILLED, Pass, PassKind, Rollout
+from dlmjax.decoding.diffusion import Pass, PassKind
+from dlmjax.decoding.rollout import UNFILLED, Rollout
 from dlmjax.decoding.samplers import Diffusion
 from dlmjax.kernels.arrays import ceil_div, round_up
 from dlmjax.runtime import devices
 from dlmjax.runtime.diffusion_layout import WIDTHS, Layout, cheap_padding
+from dlmjax.runtime.diffusion_rollouts import end_of
 from dlmjax.runtime.engine import Engine
 from dlmjax.runtime.generation import Job
 
@@ -46,6 +48,7 @@ class PassPlanner:
         self._saturating = devices.saturating_positions(engine.config)
         self._cheap_padding = cheap_padding(engine.config)
         self._prompt_lengths = np.array([len(jobs[0].prompt) for jobs in requests])
+        self._ends = np.array([end_of(jobs[0], sampler) for jobs in requests])
         self._settled = np.array([_settled(jobs[0]) for jobs in requests])
         self.capacity, self.slots, self.copies, self._full_width_step, is_one_prompt = layout
 
@@ -56,7 +59,7 @@ class PassPlanner:
 
     def first(self, state: Rollout, rows: Sequence[list[int]]) -> PlannedPass:
         """Returns the pass that starts one prompt's rollouts, in `rows`, on each device."""
-        widths = self._full_width(state.prompt_length, state.settled)
+        widths = self._full_width(state.prompt_length, state.end, state.settled)
         width = self._padded("full", max(widths[at, own[0]] for at, own in enumerate(rows) if own))
         return PlannedPass(Pass("first", int(width)), self.copies, rows)
 
@@ -89,10 +92,12 @@ class PassPlanner:
         """Yields the passes, with their sizes, that a run which needs this one will likely need."""
         sampler = self._sampler
         serves_all = self._in_lockstep if plan.shape.kind == "first" else plan.size == self.slots
-        full = self._full_width(self._prompt_lengths, self._settled)
+        full = self._full_width(self._prompt_lengths, self._ends, self._settled)
         widths: Needs = {"full": full}
         if sampler.cache != "none":
-            widths["window"] = self._window_width(np.arange(0, sampler.span, sampler.block))
+            widths["window"] = self._window_width(
+                np.arange((self._ends - self._prompt_lengths).max(), 0, -sampler.block)
+            )
         if sampler.cache == "blocks":
             widths["commit"] = np.array([2 * sampler.block])
         if self.copies > 1:
@@ -133,7 +138,8 @@ class PassPlanner:
 
         A block is open once its first pass has run. Only window passes are then left for it.
         """
-        sampler, full = self._sampler, self._full_width(state.prompt_length, state.settled)
+        sampler = self._sampler
+        full = self._full_width(state.prompt_length, state.end, state.settled)
         if sampler.cache == "none":
             return {"full": full * (state.live & ~in_flight)}, in_flight
         live, is_open = np.asarray(state.live), has_cache & np.asarray(state.block_passes > 0)
@@ -153,26 +159,24 @@ class PassPlanner:
             is_unknown = in_flight & is_open
             live = live & ~is_unknown
         commits = has_cache & (sampler.cache == "blocks")
+        left = state.end - state.prompt_length - block * sampler.block
         needs: Needs = {
             "full": full * (live & ~is_open & ~commits),
             "commit": 2 * sampler.block * (live & ~is_open & commits),
-            "window": self._window_width(block * sampler.block) * (live & is_open),
+            "window": self._window_width(left) * (live & is_open),
         }
         return needs, is_unknown
 
-    def _full_width(self, prompt_length: Any, settled: Any) -> Any:
+    def _full_width(self, prompt_length: Any, end: Any, settled: Any) -> Any:
         """Returns a full pass's positions: the canvas, or up to an exact cache's active block."""
         sampler = self._sampler
         if sampler.cache == "blocks":
             return sampler.origin(prompt_length) + round_up(settled + 1, sampler.block)
-        return sampler.end(prompt_length)
+        return end
 
-    def _window_width(self, finished: np.ndarray) -> np.ndarray:
-        """Returns the positions in a window pass, given those in the finished blocks."""
-        sampler = self._sampler
-        if sampler.cache == "prefix":
-            return sampler.span - finished
-        return np.full_like(finished, sampler.block)
+    def _window_width(self, left: np.ndarray) -> np.ndarray:
+        """Returns the positions in a window pass, given those from the active block to the end."""
+        return left if self._sampler.cache == "prefix" else np.full_like(left, self._sampler.block)
 
     def _padded(self, kind: PassKind, needs: Any) -> Any:
         """Rounds needed positions up to the widths that passes of this kind come in."""
@@ -206,4 +210,4 @@ class PassPlanner:
 
 
 def _settled(job: Job) -> int:
-    return job.progress.loop.settled if job.progress else 0
+    return job.progress.loop.rollout.settled if job.progress else 0

@@ -10,16 +10,18 @@ import jax
 import numpy as np
 
 from dlmjax.cost import Cost
-from dlmjax.decoding import diffusion, tracing
-from dlmjax.decoding.diffusion import GIVEN, UNFILLED, ChunkInput, ChunkOutput, Pass, Rollout
+from dlmjax.decoding import chunks, diffusion, filling, tracing
+from dlmjax.decoding.diffusion import ChunkInput, ChunkOutput, Pass, Resident
 from dlmjax.decoding.packed_state import PackedState, pack
+from dlmjax.decoding.rollout import GIVEN, Rollout
 from dlmjax.decoding.samplers import Diffusion, Stop
-from dlmjax.runtime import ledger
+from dlmjax.runtime import canvases, diffusion_rollouts, ledger
 from dlmjax.runtime.diffusion_layout import lay_out
 from dlmjax.runtime.diffusion_passes import PassPlanner, PlannedPass
+from dlmjax.runtime.diffusion_rollouts import History, Saved
 from dlmjax.runtime.endings import Endings
 from dlmjax.runtime.engine import Engine
-from dlmjax.runtime.generation import Finished, Job, Progress
+from dlmjax.runtime.generation import Edit, Finished, Generation, Job, Progress
 from dlmjax.runtime.programs import Call, Program
 from dlmjax.runtime.slots import (
     Slot,
@@ -30,6 +32,8 @@ from dlmjax.runtime.slots import (
 )
 
 _CHUNK = Program(diffusion.run_chunk, shared=2, donates=True, prefers_cublas=True)
+_TAKE = Program(chunks.take)
+_STORE = Program(chunks.store, donates=True)
 
 
 class _QueuedChunk(NamedTuple):
@@ -52,23 +56,24 @@ class DiffusionSlots(Slots):
         requests: Sequence[Sequence[Job]],
         batch_size: int | None,
     ) -> None:
+        [first, *_], asked = requests[0], sampler
+        if first.infill is not None:
+            sampler = canvases.padded_sampler(sampler, first.length)
+        self._sampler, self._mask_id = sampler, int(engine.config.mask_id or 0)
         # Stops reach the device as token roles, so they need not cause a compilation.
-        self._sampler = sampler
         self._template, self._numbers = tracing.split(replace(sampler, stop=Stop()))
-        layout = lay_out(engine, sampler, requests, batch_size, self._template)
+        layout = lay_out(engine, sampler, requests, batch_size, (self._template, not first.infill))
         self._planner = planner = PassPlanner(engine, sampler, requests, layout)
         self._waiting = deque(split_requests(requests, planner.copies))
         self._unstarted: list[deque[list[int]]] = [deque() for _ in range(engine.device_count)]
-        super().__init__(engine, endings, sampler, (planner.slots,))
-        counts = dict.fromkeys(
-            ("prompt_length", "settled", "pause_at", "passes", "block_passes"), ()
+        super().__init__(engine, endings, asked, (planner.slots,))
+        self.state = jax.tree.map(
+            lambda field: np.zeros(self.jobs.shape + field.shape, field.dtype),
+            self._padded(diffusion_rollouts.begin(first, sampler, self._mask_id)),
         )
-        shapes_by_field = {"canvas": (planner.capacity,), "filled_at": (sampler.span,), **counts}
-        state = self.idle_state(Rollout, sampler.span, opening_key=(2,), **shapes_by_field)
-        self.state = state._replace(opening_key=state.key.copy())
-        self._has_cache = np.zeros_like(state.live)
-        shapes = engine.cache_shapes(planner.slots, planner.capacity, engine.config.kv_heads)
-        self._cache = [] if sampler.cache == "none" else engine.allocate(shapes)
+        self._has_cache = np.zeros_like(self.state.live)
+        self._passes: dict[Slot, list[np.ndarray]] = {}
+        self._resident = self._allocate()
         self._last: Any = engine.programs.shard_rows(
             pack((self.state, np.zeros(len(self.jobs), np.int32)))
         )
@@ -104,8 +109,13 @@ class DiffusionSlots(Slots):
 
     def save(self, slot: Slot, progress: Progress) -> Progress:
         rollout = jax.tree.map(lambda field: field[slot].copy(), self.state)
-        end = self._sampler.end(rollout.prompt_length)
-        return progress._replace(loop=rollout._replace(canvas=rollout.canvas[:end]))
+        rollout = rollout._replace(canvas=rollout.canvas[: rollout.end])
+        if jax.tree.leaves(self._resident.rule_states):
+            programs, rows = self.engine.programs, self._only_row(slot)
+            taken, _ = programs.start(_TAKE(self._resident.rule_states, rows))
+            own = jax.tree.map(lambda field: field[slot[0], 0].copy(), programs.fetch(taken))
+            rollout = rollout._replace(rule_state=own)
+        return progress._replace(loop=Saved(rollout, tuple(self._passes[slot])))
 
     def go_on(self, slot: Slot) -> None:
         super().go_on(slot)
@@ -116,51 +126,75 @@ class DiffusionSlots(Slots):
             chunk.served[slot] = False
 
     def history(self, slot: Slot, kept: int, is_cut: bool) -> tuple[list[int], Cost]:
-        job, steps = self.jobs[slot], self.state.filled_at[slot]
-        order = steps[self._offsets(slot)[:kept]]
-        needed = np.where(steps <= order.max(), steps, UNFILLED) if is_cut else steps
-        config, prompt = self.engine.config, len(job.prompt)
-        cost = ledger.diffusion_cost(config, self._sampler, prompt, needed, job.pays_for_prompt)
-        return order.tolist(), cost
+        job, ((order, block_passes, steps), _) = self.jobs[slot], self._history(slot, kept, is_cut)
+        config, prompt, end = self.engine.config, len(job.prompt), int(self.state.end[slot])
+        return order, ledger.diffusion_cost(
+            config, self._sampler, prompt, end, block_passes, steps, job.pays_for_prompt
+        )
+
+    def complete(self, slot: Slot, generation: Generation, is_cut: bool) -> Generation:
+        if self.state.recent is not None:
+            _, edits = self._history(slot, len(generation.ids), is_cut)
+            generation = replace(generation, edits=edits)
+        if (infill := self.jobs[slot].infill) is None or generation.text is None:
+            return generation
+        blanks = canvases.texts(infill, generation.ids, generation.text, self.endings)
+        return replace(generation, text="".join(blanks), blanks=blanks)
+
+    def _history(self, slot: Slot, kept: int, is_cut: bool) -> tuple[History, list[Edit]]:
+        given = self._sampler, self._offsets(slot)[:kept], is_cut
+        if self.state.recent is None:
+            return diffusion_rollouts.history(self.state.filled_at[slot], *given), []
+        return diffusion_rollouts.revised_history(self._passes[slot], *given, self._mask_id)
+
+    def _allocate(self) -> Resident:
+        engine, (capacity, slots) = self.engine, (self._planner.capacity, self._planner.slots)
+        cache = engine.cache_shapes(slots, capacity, engine.config.kv_heads)
+        rule_states = jax.tree.map(
+            lambda each: jax.ShapeDtypeStruct((slots, *each.shape), each.dtype),
+            filling.rule_state_shapes(self._sampler, engine.config.vocab_size),
+        )
+        shapes = Resident([] if self._sampler.cache == "none" else cache, rule_states)
+        return engine.allocate(shapes) if jax.tree.leaves(shapes) else shapes
 
     def _offsets(self, slot: Slot) -> np.ndarray:
         """Returns where a slot's new tokens lie, counted from its first block."""
         return np.flatnonzero(self.state.filled_at[slot] != GIVEN)[: self.jobs[slot].length]
 
     def _start(self, slot: Slot, job: Job) -> None:
-        """Gives a slot a job's prompt and a canvas of masks, or else its paused rollout."""
-        state, sampler, prompt = self.state, self._sampler, len(job.prompt)
+        """Gives a slot a job's prompt and masks, or else its paused rollout."""
         for chunk in self._in_flight:
             chunk.served[slot] = False
-        self._has_cache[slot] = False
-        state.canvas[slot] = self.engine.config.mask_id
         if job.progress:
-            saved = job.progress.loop
-            state.canvas[slot][: len(saved.canvas)] = saved.canvas
-            for field, value in zip(state[1:], saved[1:], strict=True):
-                field[slot] = value
+            rollout, passes = job.progress.loop
+            self._restore_rule_state(slot, rollout.rule_state)
         else:
-            state.canvas[slot][:prompt] = job.prompt
-            state.prompt_length[slot] = prompt
-            positions = sampler.origin(prompt) + np.arange(sampler.span)
-            is_open = (prompt <= positions) & (positions < sampler.end(prompt))
-            state.filled_at[slot] = np.where(is_open, UNFILLED, GIVEN)
-            state.settled[slot] = is_open.argmax()
-            state.passes[slot] = state.block_passes[slot] = 0
+            rollout, passes = diffusion_rollouts.begin(job, self._sampler, self._mask_id), ()
+        for field, value in zip(self.state, self._padded(rollout), strict=True):
+            if field is not None:
+                field[slot] = value
+        self.state.pause_at[slot] = diffusion_rollouts.pause_at(rollout, self._sampler, job.pause)
+        self._has_cache[slot], self._passes[slot] = False, list(passes)
         self.occupy(slot, job)
-        state.pause_at[slot] = self._pause_at(slot)
 
-    def _pause_at(self, slot: Slot) -> int:
-        """Returns how many positions must be settled for a slot's pause in tokens or blocks."""
-        pause, block = self.jobs[slot].pause, self._sampler.block
-        left = np.flatnonzero(self.state.filled_at[slot] != GIVEN)
-        left = left[left >= self.state.settled[slot]]
-        ends = [self._sampler.span]
-        if pause and pause.tokens and pause.tokens <= len(left):
-            ends.append(left[pause.tokens - 1] + 1)
-        if pause and pause.blocks and pause.blocks <= len(blocks := np.unique(left // block)):
-            ends.append((blocks[pause.blocks - 1] + 1) * block)
-        return min(ends)
+    def _padded(self, rollout: Rollout) -> Rollout:
+        canvas: Any = np.full(self._planner.capacity, self._mask_id, np.int32)
+        canvas[: len(rollout.canvas)] = rollout.canvas
+        return rollout._replace(canvas=canvas)
+
+    def _restore_rule_state(self, slot: Slot, saved: Any) -> None:
+        if jax.tree.leaves(saved):
+            count = self.engine.device_count
+            copies = jax.tree.map(lambda one: np.broadcast_to(one, (count, 1, *one.shape)), saved)
+            call = _STORE(self._resident.rule_states, self._only_row(slot), copies)
+            self._resident = self._resident._replace(
+                rule_states=self.engine.programs.start(call)[0]
+            )
+
+    def _only_row(self, slot: Slot) -> np.ndarray:
+        """Returns one row for each device: the slot's on its own, and padding on the others."""
+        rows = [slot[1:] if at == slot[0] else () for at in range(self.engine.device_count)]
+        return padded_rows(rows, 1, self._planner.slots)
 
     def _choose(self) -> PlannedPass | None:
         """Returns the next pass: a new prompt's first, or else the most efficient."""
@@ -188,7 +222,8 @@ class DiffusionSlots(Slots):
                 yield self._call(shape, pack(given._replace(rows=rows)))
 
         call = self._call(plan.shape, pack(given))
-        (self._last, self._cache), seconds = self.engine.programs.start_timed(call, related_calls)
+        result, seconds = self.engine.programs.start_timed(call, related_calls)
+        self._last, self._resident = result
         self._in_flight.append(_QueuedChunk(plan, given.is_served, self._last, seconds))
         self._has_cache |= given.is_served
 
@@ -197,11 +232,19 @@ class DiffusionSlots(Slots):
         plan, served, result, seconds = self._in_flight.popleft()
         rollouts, passes = self.engine.programs.fetch(result).unpack()
         served = served & self.state.live
+        if rollouts.recent is not None:
+            for slot in map(tuple, np.argwhere(served).tolist()):
+                ring, numbers = (
+                    rollouts.recent[slot],
+                    range(len(self._passes[slot]), rollouts.passes[slot]),
+                )
+                self._passes[slot] += [ring[number % len(ring)].copy() for number in numbers]
         for field, advanced in zip(self.state, rollouts, strict=True):
-            field[served] = advanced[served]
-        canvases = 1 if plan.shape.kind == "first" else plan.size
-        canvases *= 2 if self._sampler.guidance else 1
-        self.charge(served, seconds.result(), passes * canvases * plan.shape.width)
+            if field is not None:
+                field[served] = advanced[served]
+        rows = 1 if plan.shape.kind == "first" else plan.size
+        rows *= 2 if self._sampler.guidance else 1
+        self.charge(served, seconds.result(), passes * rows * plan.shape.width)
 
     def _chunk_input(self, plan: PlannedPass) -> ChunkInput:
         count, served = self._planner.slots, np.zeros_like(self.state.live)
@@ -216,5 +259,5 @@ class DiffusionSlots(Slots):
 
     def _call(self, shape: Pass, given: PackedState[ChunkInput]) -> Call:
         engine = self.engine
-        arrays = engine.weights, self.endings.roles, self._cache, self._last, given
+        arrays = engine.weights, self.endings.roles, self._resident, self._last, given
         return _CHUNK(*arrays, config=engine.config, sampler=self._template, shape=shape)

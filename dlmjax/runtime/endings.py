@@ -47,8 +47,20 @@ class Endings:
         self._end_ids = end_ids | set(stop.ids)
         self.roles = self._roles(config, stop)
 
-    def find(self, ids: list[int]) -> Ending:
-        """Finds the first ending in `ids`. Tokens after it do not change the result."""
+    def find(self, ids: list[int], start: int = 0) -> Ending:
+        """Finds the first ending in `ids[start:]`, and that part's text up to it.
+
+        Tokens after the ending do not change the result.
+        """
+        tokens, text, finish = self._find(ids[start:])
+        return Ending(min(start, len(ids)) + tokens, text, finish)
+
+    def text_of(self, ids: list[int]) -> str | None:
+        """Returns the text of tokens that cannot end it, leaving out end tokens."""
+        kept = [id_ for id_ in ids if id_ not in self._end_ids]
+        return self._tokenizer.decode(kept) if self._tokenizer else None
+
+    def _find(self, ids: list[int]) -> Ending:
         end = next((i for i, id_ in enumerate(ids) if id_ in self._end_ids), len(ids))
         text = self._tokenizer.decode(ids[:end]) if self._tokenizer else None
         if self._tokenizer and text and self.stop.position_in(text) is not None:

@@ -24,6 +24,18 @@ class Progress(NamedTuple):
     """A handle to a KV cache that was kept on the device. Without one, the text is read again."""
 
 
+class Infill(NamedTuple):
+    """A `Canvas` from its first blank on."""
+
+    ids: np.ndarray
+    is_blank: np.ndarray
+
+    @property
+    def inner_blanks(self) -> int:
+        """How many blank tokens have given text after them. The text cannot end among those."""
+        return int(self.is_blank[: np.flatnonzero(~self.is_blank).max(initial=0)].sum())
+
+
 class Job(NamedTuple):
     """One sample of one prompt, from its start or from a pause."""
 
@@ -31,13 +43,14 @@ class Job(NamedTuple):
     sample: int
     prompt: np.ndarray
     length: int
-    """The most new tokens of the whole rollout."""
+    """The most new tokens of the whole rollout, or else the length of its `infill`."""
     key: np.ndarray
     pays_for_prompt: bool
     """Whether its cost includes the pass that the prompt's samples share."""
     pause: Pause | None = None
     progress: Progress | None = None
     """None for a rollout that has not begun."""
+    infill: Infill | None = None
 
     @property
     def written(self) -> int:
@@ -66,6 +79,16 @@ class RolloutState:
     job: Job
 
 
+class Edit(NamedTuple):
+    """A change to a position after it was first filled. None stands for the mask."""
+
+    step: int
+    position: int
+    """Its index in `Generation.ids`."""
+    old: int | None
+    new: int | None
+
+
 @dataclass(frozen=True)
 class Generation:
     """One sample's text, tokens and cost, from the start of its rollout."""
@@ -75,11 +98,15 @@ class Generation:
     ids: list[int]
     """Up to and including the token that ends the text, or all of them without early stopping."""
     fill_order: list[int]
-    """The step, counted from 0, that wrote each of `ids`."""
+    """The step, counted from 0, that first filled each of `ids`' positions."""
     finish: Finish
     cost: Cost
     log_probs: list[float] = field(default_factory=list, compare=False)
     """Of each of `ids`, before temperature and filters, at the pass that wrote it."""
+    edits: list[Edit] = field(default_factory=list)
+    """What a revising rule changed after that, in order."""
+    blanks: list[str] | None = None
+    """For a `Canvas`, the text in each run of blanks. Together they are `text`."""
     state: RolloutState | None = field(default=None, compare=False, repr=False)
     """What `Model.resume` goes on from. Only a paused generation has it."""
 

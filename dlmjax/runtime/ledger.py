@@ -1,12 +1,9 @@
 """What a generation costs, counted the same way for every model."""
 
 import functools
-
-import numpy as np
+from collections.abc import Sequence
 
 from dlmjax.cost import Cost
-from dlmjax.decoding.diffusion import UNFILLED
-from dlmjax.decoding.fill_rules import Schedule
 from dlmjax.decoding.samplers import Diffusion
 from dlmjax.models.config import ModelConfig
 
@@ -60,19 +57,17 @@ def diffusion_cost(
     config: ModelConfig,
     sampler: Diffusion,
     prompt: int,
-    filled_at: np.ndarray,
+    end: int,
+    block_passes: Sequence[int],
+    steps: int,
     pays_for_prompt: bool,
 ) -> Cost:
-    """Returns the cost of a rollout, read from the steps that filled its blocks."""
+    """Returns the cost of a rollout whose canvas ends at `end`, given each block's passes."""
     passes = []
-    for number, steps in enumerate(filled_at.reshape(-1, sampler.block).tolist()):
-        # Every pass fills something, so a block's passes are its distinct steps.
-        if count := len({step for step in steps if step >= 0}):
-            opening, later = _block_passes(config, sampler, prompt, number)
+    for number, count in enumerate(block_passes):
+        if count:
+            opening, later = _block_passes(config, sampler, prompt, end, number)
             passes += [opening, *[later] * (count - 1)]
-    steps = int(filled_at.max()) + 1
-    if isinstance(sampler.fill, Schedule) and UNFILLED not in filled_at:
-        steps = sampler.fill.steps * (sampler.end(prompt) - sampler.origin(prompt)) // sampler.block
     shares_first = sampler.cache != "none"
     charged = passes if pays_for_prompt or not shares_first else passes[1:]
     return Cost(
@@ -85,18 +80,19 @@ def diffusion_cost(
 
 
 def _block_passes(
-    config: ModelConfig, sampler: Diffusion, prompt: int, number: int
+    config: ModelConfig, sampler: Diffusion, prompt: int, end: int, number: int
 ) -> list[tuple[int, int]]:
     """Returns the positions and FLOPs of a block's first pass, and of each later one."""
     block, copies = sampler.block, 2 if sampler.guidance else 1
     start = sampler.origin(prompt) + number * block
-    seen = start + block if sampler.aligned else sampler.end(prompt)
+    seen = start + block if sampler.aligned else end
+    predicted = min(end - start, 2 * block if sampler.looks_ahead else block)
     opening = 2 * block if sampler.cache == "blocks" and number else seen
-    later = {"none": seen, "prefix": seen - start}.get(sampler.cache, block)
+    later = {"none": seen, "prefix": seen - start}.get(sampler.cache, min(block, end - start))
     costs = []
     for width in (opening, later):
         hidden = width * (width - block) // 2 if sampler.aligned else 0
-        work = flops(config, positions=width, attended=width * seen - hidden, predicted=block)
+        work = flops(config, positions=width, attended=width * seen - hidden, predicted=predicted)
         costs.append((copies * width, copies * work))
     return costs
 

@@ -22,6 +22,7 @@ from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import Weights, assemble, in_fp8
 from dlmjax.runtime import devices, likelihood, memory, planning, scoring
 from dlmjax.runtime.autoregressive_slots import AutoregressiveSlots
+from dlmjax.runtime.canvases import Canvas, padded_sampler
 from dlmjax.runtime.diffusion_slots import DiffusionSlots
 from dlmjax.runtime.endings import Endings
 from dlmjax.runtime.engine import Engine
@@ -31,6 +32,7 @@ from dlmjax.runtime.programs import Program, Programs, replicate
 from dlmjax.runtime.requests import (
     Prompt,
     Request,
+    canvas_jobs,
     checked_ids,
     fork_point,
     forked_jobs,
@@ -108,7 +110,7 @@ class Model:
 
     def generate(
         self,
-        prompts: Sequence[Prompt],
+        prompts: Sequence[Prompt | Canvas],
         sampler: Sampler | None = None,
         *,
         samples: int = 1,
@@ -122,13 +124,21 @@ class Model:
         taken as they are. The default sampler is greedy, for 64 tokens. `batch_size` is the most
         samples in flight on a device.
         """
-        require(not isinstance(prompts, str), "prompts must be a list: put one prompt in brackets")
+        require(
+            not isinstance(prompts, str | Canvas),
+            "prompts must be a list: put one prompt in brackets",
+        )
         require_count("samples", samples, MAX_SAMPLES)
         sampler = sampler or presets.greedy(self.config)
         require_type("sampler", sampler, Autoregressive, Diffusion)
-        ids = [self._ids(prompt, sampler.length) for prompt in prompts]
-        draws = numbered_draws([each.tobytes() for each in ids], samples, seed)
-        requests = list(map(Request, ids, draws))
+        encoded = [
+            Canvas(self._canvas_ids(each, sampler.fit(self.config, self.name)))
+            if isinstance(each, Canvas)
+            else self._ids(each, sampler.length)
+            for each in prompts
+        ]
+        names = [each if isinstance(each, Canvas) else each.tobytes() for each in encoded]
+        requests = list(map(Request, encoded, numbered_draws(names, samples, seed)))
         finished = dict(self.stream(requests, sampler, batch_size=batch_size, pause=pause))
         return [finished[index] for index in range(len(requests))]
 
@@ -278,8 +288,29 @@ class Model:
             )
             state = paused_state(request.prompt, self.name, config, sampler)
             return forked_jobs(index, state, request.draws, pause)
+        if isinstance(request.prompt, Canvas):
+            require(request.length is None, "a canvas's blanks are its length")
+            ids = self._canvas_ids(request.prompt, config)
+            return canvas_jobs(index, ids, config, self.name, request.draws, pause)
         length = own_length(request, sampler)
-        return fresh_jobs(index, self._ids(request.prompt, length), length, request.draws, pause)
+        ids = self._ids(request.prompt, length)
+        if config.mask_id is not None and config.mask_id in ids:
+            warnings.warn(
+                "a prompt holds masks, which stay unfilled; to fill them, pass dlmjax.Canvas(ids)",
+                stacklevel=2,
+            )
+        return fresh_jobs(index, ids, length, request.draws, pause)
+
+    def _canvas_ids(self, canvas: Canvas, config: ModelConfig) -> np.ndarray:
+        """Returns a canvas's ids. It gets the start token, as a text does, unless ids begin it."""
+        if config.mask_id is None:
+            raise DlmjaxError(f"{self.name} is autoregressive; a canvas needs a diffusion model")
+        ids = canvas.ids(
+            functools.partial(self._encode, start=False), config.mask_id, config.context
+        )
+        if self.tokenizer and not isinstance(canvas.parts[0], tuple):
+            ids = self.tokenizer.encode("") + ids
+        return checked_ids(ids, 0, config, self.name, "a canvas")
 
     def _tokenizer(self) -> Tokenizer:
         if self.tokenizer is None:
@@ -287,15 +318,17 @@ class Model:
         return self.tokenizer
 
     def _ids(self, prompt: Prompt, new_tokens: int) -> np.ndarray:
-        if isinstance(prompt, str):
-            if self._tokenizer().spells_special_token(prompt):
-                warnings.warn(
-                    "a prompt spells a special token, which stays plain text; for a rendered "
-                    "template pass model.tokenizer.encode(text, start=False, parse_special=True)",
-                    stacklevel=3,
-                )
-            prompt = self._tokenizer().encode(prompt)
-        return checked_ids(prompt, new_tokens, self.config, self.name)
+        ids = self._encode(prompt) if isinstance(prompt, str) else prompt
+        return checked_ids(ids, new_tokens, self.config, self.name)
+
+    def _encode(self, text: str, start: bool = True) -> list[int]:
+        if self._tokenizer().spells_special_token(text):
+            warnings.warn(
+                "a prompt spells a special token, which stays plain text; for a rendered "
+                "template pass model.tokenizer.encode(text, start=False, parse_special=True)",
+                stacklevel=4,
+            )
+        return self._tokenizer().encode(text, start=start)
 
 
 def load(source: str | os.PathLike[str], *, dtype: str | None = None) -> Model:
@@ -331,13 +364,25 @@ def _slots(
 
 def _buckets(jobs: list[list[Job]], sampler: Sampler) -> list[list[list[Job]]]:
     """Groups the requests that can share a set of slots."""
-    if isinstance(sampler, Diffusion):
-        prompts, new_tokens = [len(job.prompt) for job, *_ in jobs], [sampler.length] * len(jobs)
-    else:
-        prompts = [len(job.context) for job, *_ in jobs]
-        new_tokens = [planning.reserved_length(job.room, sampler.length) for job, *_ in jobs]
-    buckets = planning.request_buckets(prompts, new_tokens)
-    return [[jobs[index] for index in indices] for indices in buckets]
+    # Canvases have programs of their own, for each padded length.
+    kinds: dict[int | None, list[list[Job]]] = defaultdict(list)
+    for own in jobs:
+        if isinstance(sampler, Diffusion) and own[0].infill is not None:
+            kinds[padded_sampler(sampler, own[0].length).length].append(own)
+        else:
+            kinds[None].append(own)
+    found = []
+    for padded, alike in kinds.items():
+        if isinstance(sampler, Diffusion):
+            prompts = [len(job.prompt) for job, *_ in alike]
+            new_tokens = [padded or sampler.length] * len(alike)
+        else:
+            prompts = [len(job.context) for job, *_ in alike]
+            new_tokens = [planning.reserved_length(job.room, sampler.length) for job, *_ in alike]
+        found += [
+            [alike[at] for at in each] for each in planning.request_buckets(prompts, new_tokens)
+        ]
+    return found
 
 
 def _logits(

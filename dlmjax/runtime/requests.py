@@ -10,7 +10,8 @@ import numpy as np
 from dlmjax.decoding.samplers import Autoregressive, Pause, Sampler
 from dlmjax.errors import DlmjaxError, require, require_count
 from dlmjax.models.config import ModelConfig
-from dlmjax.runtime.generation import Generation, Job, RolloutState
+from dlmjax.runtime.canvases import Canvas
+from dlmjax.runtime.generation import Generation, Infill, Job, RolloutState
 
 Prompt = str | Sequence[int] | np.ndarray
 Draws = Sequence[tuple[int, int]]
@@ -19,7 +20,7 @@ Draws = Sequence[tuple[int, int]]
 class Request(NamedTuple):
     """A prompt or a paused generation, and the generations wanted of it."""
 
-    prompt: Prompt | Generation
+    prompt: Prompt | Canvas | Generation
     draws: Draws
     """A seed and a sample number for each generation. With the prompt, they fix its randomness.
 
@@ -83,6 +84,22 @@ def fresh_jobs(
         Job(request, sample, ids, length, key, number == 0, pause)
         for sample, (key, (_, number)) in enumerate(zip(keys, draws, strict=True))
     ]
+
+
+def canvas_jobs(
+    request: int, ids: np.ndarray, config: ModelConfig, name: str, draws: Draws, pause: Pause | None
+) -> list[Job]:
+    """Makes a job of each draw. With blanks only at its end, a canvas draws as its prompt would."""
+    is_blank = ids == config.mask_id
+    start = int(is_blank.argmax())
+    infill = Infill(ids[start:], is_blank[start:])
+    require(
+        not (config.attention_block and infill.inner_blanks),
+        f"{name} attends block by block, so a blank cannot see the text after it; "
+        "it fills only blanks at a canvas's end",
+    )
+    jobs = fresh_jobs(request, ids if infill.inner_blanks else ids[:start], 0, draws, pause)
+    return [job._replace(prompt=ids[:start], length=len(infill.ids), infill=infill) for job in jobs]
 
 
 def forked_jobs(request: int, state: RolloutState, draws: Draws, pause: Pause | None) -> list[Job]:

@@ -73,6 +73,10 @@ class Slots(ABC):
         """Adds to a paused rollout's progress what else its loop needs in order to go on."""
         return progress
 
+    def complete(self, slot: Slot, generation: Generation, is_cut: bool) -> Generation:
+        """Adds what only this loop knows to a slot's generation."""
+        return generation
+
     def go_on(self, slot: Slot) -> None:
         """Lets a slot run again that waited at a token which completed no pause string."""
         self.state.live[slot], self.state.paused[slot] = True, False
@@ -124,7 +128,8 @@ class Slots(ABC):
     def _generation(self, slot: Slot) -> Generation | None:
         """Returns a slot's result, or None if it goes on."""
         job, (tokens, log_probs) = self.jobs[slot], self.settled(slot)
-        ending = self.endings.find(ids := tokens.tolist())
+        ids = tokens.tolist()
+        ending = self.endings.find(ids, job.infill.inner_blanks if job.infill else 0)
         is_cut = self.endings.stop.early and ending.finish == "stop_string"
         is_paused = self.state.paused[slot] and not is_cut
         if is_paused and not (
@@ -144,6 +149,7 @@ class Slots(ABC):
         generation = Generation(
             ending.text, ids[:kept], fill_order, ending.finish, cost, log_probs[:kept].tolist()
         )
+        generation = self.complete(slot, generation, is_cut)
         if not is_paused:
             return generation
         job = job._replace(progress=self.save(slot, Progress(tokens, log_probs, cost)))
