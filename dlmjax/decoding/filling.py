@@ -98,7 +98,7 @@ def _propose_block(
     sampler: Diffusion, roles: TokenRoles, rollout: Rollout, offsets: Array, logits: Array
 ) -> tuple[Block, Float[Array, "block"], Bool[Array, ""]]:
     """Returns the rule's view, the proposals' log-probabilities, and whether any is not finite."""
-    logits, next_logits = logits[: sampler.block], logits[sampler.block :]
+    logits, next_logits = jnp.split(logits, 2) if sampler.looks_ahead else (logits, None)
     positions = sampler.origin(rollout.prompt_length) + offsets
     masked, given = rollout.filled_at[offsets] == UNFILLED, rollout.filled_at[offsets] == GIVEN
     indices, size = positions - rollout.prompt_length, None
@@ -121,7 +121,7 @@ def _propose_block(
         proposed=tokens,
         given=given,
         logits=logits,
-        next_logits=next_logits if sampler.looks_ahead else None,
+        next_logits=next_logits,
         blanks=size,
     )
     return block, log_probs, ~is_finite.all() | jnp.any(masked & jnp.isnan(confidence))

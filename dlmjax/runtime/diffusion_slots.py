@@ -119,11 +119,7 @@ class DiffusionSlots(Slots):
 
     def go_on(self, slot: Slot) -> None:
         super().go_on(slot)
-        for chunk in self._in_flight:
-            # A pass that was queued to open its next block rewrites its cache.
-            if chunk.served[slot] and chunk.plan.shape.kind != "window":
-                self._has_cache[slot] = False
-            chunk.served[slot] = False
+        self._forget_queued(slot)
 
     def history(self, slot: Slot, kept: int, is_cut: bool) -> tuple[list[int], Cost]:
         job, ((order, block_passes, steps), _) = self.jobs[slot], self._history(slot, kept, is_cut)
@@ -163,8 +159,7 @@ class DiffusionSlots(Slots):
 
     def _start(self, slot: Slot, job: Job) -> None:
         """Gives a slot a job's prompt and masks, or else its paused rollout."""
-        for chunk in self._in_flight:
-            chunk.served[slot] = False
+        self._forget_queued(slot)
         if job.progress:
             rollout, passes = job.progress.loop
             self._restore_rule_state(slot, rollout.rule_state)
@@ -176,6 +171,11 @@ class DiffusionSlots(Slots):
         self.state.pause_at[slot] = diffusion_rollouts.pause_at(rollout, self._sampler, job.pause)
         self._has_cache[slot], self._passes[slot] = False, list(passes)
         self.occupy(slot, job)
+
+    def _forget_queued(self, slot: Slot) -> None:
+        """Makes the host's state of a slot hold, whatever a queued chunk brings back for it."""
+        for chunk in self._in_flight:
+            chunk.served[slot] = False
 
     def _padded(self, rollout: Rollout) -> Rollout:
         canvas: Any = np.full(self._planner.capacity, self._mask_id, np.int32)
@@ -234,11 +234,8 @@ class DiffusionSlots(Slots):
         served = served & self.state.live
         if rollouts.recent is not None:
             for slot in map(tuple, np.argwhere(served).tolist()):
-                ring, numbers = (
-                    rollouts.recent[slot],
-                    range(len(self._passes[slot]), rollouts.passes[slot]),
-                )
-                self._passes[slot] += [ring[number % len(ring)].copy() for number in numbers]
+                log, ring = self._passes[slot], rollouts.recent[slot]
+                log.extend(ring[np.arange(len(log), rollouts.passes[slot]) % len(ring)])
         for field, advanced in zip(self.state, rollouts, strict=True):
             if field is not None:
                 field[served] = advanced[served]
