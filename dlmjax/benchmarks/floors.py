@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dlmjax.benchmarks import beams
 from dlmjax.benchmarks.workloads import Call
 from dlmjax.decoding.samplers import Diffusion
 from dlmjax.kernels.arrays import ceil_div
@@ -49,7 +50,37 @@ def floor_seconds(
     call: Call, results: Sequence[Sequence[Generation]], dtype: str, ceilings: Ceilings
 ) -> float:
     """Returns the least time for a call's needed work: each phase's arithmetic or fetching."""
-    config = call.config
+    return _seconds(call.config, _phases(call, results), dtype, ceilings)
+
+
+def beam_floor_seconds(
+    beam: beams.Beam, steps: Sequence[beams.Step], dtype: str, ceilings: Ceilings
+) -> float:
+    """Returns the least time for a search, each of whose steps waits for the one before.
+
+    A step is a first pass for each problem, the later passes of all its candidates, and a reward
+    pass over their new tokens. Candidates fetch the cache that they share once.
+    """
+    writing, scoring = [], []
+    for step in steps:
+        scoring.append(Phase(sum(each.cost.flops for each in step.scored), 1))
+        if not step.forks:
+            continue
+        opening, rest = beams.generation_costs(beam, step)
+        candidates = sum(map(len, step.forks))
+        later_passes = rest.passes // candidates
+        if isinstance(beam.sampler, Diffusion):
+            cached = later_passes * sum(map(beam.sampler.end, beam.prompt_lengths))
+        else:
+            written = sum(len(parent.ids) for parent in step.parents if parent)
+            cached = later_passes * (sum(beam.prompt_lengths) + written)
+            cached += candidates * later_passes**2 // 2
+        writing += [Phase(opening.flops, 1), Phase(rest.flops, later_passes, cached)]
+    by_model = (beam.config, writing), (beam.reward_config, scoring)
+    return sum(_seconds(config, phases, dtype, ceilings) for config, phases in by_model)
+
+
+def _seconds(config: ModelConfig, phases: Sequence[Phase], dtype: str, ceilings: Ceilings) -> float:
     weights = memory.weight_bytes(config, "fp8" if config.fp8 else dtype)
     weights -= _embedding_bytes(config, dtype)
     # Tensor cores multiply eight-bit numbers twice as fast.
@@ -59,7 +90,7 @@ def floor_seconds(
             flops / rate,
             (passes * weights + memory.cache_bytes(config, dtype, cached)) / ceilings.bytes,
         )
-        for flops, passes, cached in _phases(call, results)
+        for flops, passes, cached in phases
     )
 
 

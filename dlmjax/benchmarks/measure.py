@@ -4,11 +4,13 @@ import gc
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from dlmjax.benchmarks.floors import Ceilings, floor_seconds
+from dlmjax.benchmarks import beams
+from dlmjax.benchmarks.floors import Ceilings, beam_floor_seconds, floor_seconds
 from dlmjax.benchmarks.workloads import Call, Workload
 from dlmjax.files import Json
 from dlmjax.models.config import ModelConfig
@@ -26,13 +28,21 @@ _LONG_ROUND = 10.0
 _SHARPNESS = 16
 
 
+class _Work(NamedTuple):
+    """What one call or search needed."""
+
+    floor_seconds: float
+    tokens: int
+    cost: Cost
+
+
 def measure(
     workloads: Mapping[str, Workload], repeats: int, dtype: str, ceilings: Ceilings
 ) -> Iterator[Json]:
     """Yields a row of results for each workload, holding only its own models in memory."""
     models: Models = {}
     for name, workload in workloads.items():
-        configs = {call.config for call in workload.calls}
+        configs = {config for call in workload.calls for config in call.configs}
         models = {config: models[config] for config in configs & models.keys()}
         gc.collect()
         models |= {config: random_model(config, dtype) for config in configs - models.keys()}
@@ -59,6 +69,27 @@ def run_call(model: Model, call: Call, seed: int) -> list[list[Generation]]:
     return model.generate(prompts, call.sampler, samples=call.samples, seed=seed)
 
 
+def _run(models: Models, call: Call | beams.Beam, seed: int) -> Any:
+    if isinstance(call, Call):
+        return run_call(models[call.config], call, seed)
+    return beams.search(call, models[call.config], models[call.reward_config], seed)
+
+
+def _work(call: Call | beams.Beam, results: Any, dtype: str, ceilings: Ceilings) -> _Work:
+    """Accounts for what `_run` returned."""
+    if isinstance(call, Call):
+        generations = [each for row in results for each in row]
+        scored = () if call.sampler else call.prompt_lengths
+        costs = [Cost(flops=scoring_cost(call.config, length).flops) for length in scored]
+        costs += [each.cost for each in generations]
+        tokens = sum(len(each.ids) for each in generations)
+        return _Work(floor_seconds(call, results, dtype, ceilings), tokens, sum(costs, Cost()))
+    costs = [cost for step in results for cost in beams.generation_costs(call, step)]
+    costs += [each.cost for step in results for each in step.scored]
+    tokens = call.step_length * sum(len(own) for step in results for own in step.forks)
+    return _Work(beam_floor_seconds(call, results, dtype, ceilings), tokens, sum(costs, Cost()))
+
+
 def _measure(
     models: Models, workload: Workload, repeats: int, dtype: str, ceilings: Ceilings
 ) -> Json:
@@ -72,18 +103,13 @@ def _measure(
     compiled_before, seconds, floors = compile_seconds(), [], []
     for seed in range(1 + repeats):
         started = time.perf_counter() - compile_seconds()
-        results = {call: run_call(models[call.config], call, seed) for call in workload.calls}
+        results = {call: _run(models, call, seed) for call in workload.calls}
         seconds.append(time.perf_counter() - compile_seconds() - started)
-        floors.append(sum(floor_seconds(*each, dtype, ceilings) for each in results.items()))
+        work = [_work(*each, dtype, ceilings) for each in results.items()]
+        floors.append(sum(each.floor_seconds for each in work))
         if seed and seconds[-1] > _LONG_ROUND:
             break
     warm, floors = (np.array(each[1:]) / workload.units for each in (seconds, floors))
-    generations = [each for rows in results.values() for row in rows for each in row]
-    scored = (
-        Cost(flops=scoring_cost(call.config, length).flops)
-        for call in workload.calls
-        for length in (() if call.sampler else call.prompt_lengths)
-    )
     weights = sum(weight.nbytes for model in models.values() for weight in model.weights.values())
     return {
         "seconds": float(np.median(warm)),
@@ -93,6 +119,6 @@ def _measure(
         "floor_seconds": float(np.median(floors)),
         "compile_seconds": compile_seconds() - compiled_before,
         "peak_bytes": weights + max(model.programs.peak_bytes for model in models.values()),
-        "tokens": sum(len(each.ids) for each in generations),
-        "cost": vars(sum([*scored, *(each.cost for each in generations)], Cost())),
+        "tokens": sum(each.tokens for each in work),
+        "cost": vars(sum((each.cost for each in work), Cost())),
     }

@@ -18,7 +18,11 @@ def time_transformers(workloads: Mapping[str, Workload], repeats: int, dtype: st
 
     Call it before JAX takes the device's memory. The peer's own goes when its process does.
     """
-    calls = {name: each.calls[0] for name, each in workloads.items() if each.times_transformers}
+    calls = {
+        name: call
+        for name, each in workloads.items()
+        if each.times_transformers and isinstance(call := each.calls[0], Call)
+    }
     if not calls:
         return {}
     if importlib.util.find_spec("torch") is None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from dlmjax.benchmarks.beams import Beam
 from dlmjax.benchmarks.shapes import (
     DREAM_7B,
     LLADA2_MINI,
@@ -37,6 +38,10 @@ class Call:
     """None scores the prompts with a reward model."""
     samples: int = 1
 
+    @property
+    def configs(self) -> set[ModelConfig]:
+        return {self.config}
+
     def shrunk(self) -> "Call":
         """Returns the same work on a toy model, for a CPU."""
         config, sampler = toy(self.config), self.sampler
@@ -48,7 +53,7 @@ class Call:
 class Workload(NamedTuple):
     """One row of the benchmark."""
 
-    calls: tuple[Call, ...]
+    calls: tuple[Call | Beam, ...]
     """Made in turn, with all their models in memory."""
     units: int = 1
     """Times are given for one of this many problems or passes."""
@@ -77,7 +82,7 @@ def _ragged_ends(config: ModelConfig) -> Stop:
     return Stop(ids=range(100, config.vocab_size, 200), earliest=100)
 
 
-def _one(call: Call, **details: Any) -> Workload:
+def _one(call: Call | Beam, **details: Any) -> Workload:
     return Workload((call,), **details)
 
 
@@ -95,6 +100,9 @@ _EXPLORE_DUAL = Call(LLADA_8B, (160,), _DUAL, 4)
 _STITCHING = Call(_PRM, (450,) * 4, None), Call(QWEN_7B, (1500,), Autoregressive(length=12))
 _DREAM = Call(DREAM_7B, (1024,), presets.dream(length=64, steps=64, top_k=50))
 _LLADA2 = presets.llada2(length=128, threshold=1.0)
+_BEAM_LLADA = Beam(LLADA_8B, _PRM, (160,) * 16, _DUAL, step_length=32, candidates=4)
+_STEPS_OF_40 = Autoregressive(length=12 * 40, draw=Draw(temperature=0.8))
+_BEAM_QWEN = replace(_BEAM_LLADA, config=QWEN_7B, sampler=_STEPS_OF_40, step_length=40)
 
 STANDARD = {
     "explore-prefix": _one(_EXPLORE_PREFIX, quoted_peer=7.72),
@@ -102,11 +110,13 @@ STANDARD = {
     "sweep": _one(Call(LLADA_8B, _lengths(32, 100, 300), _DUAL, 4), units=32),
     "ragged-prefix": _one(Call(LLADA_8B, _RAGGED_PROMPTS, _RAGGED)),
     "ragged-dual": _one(Call(LLADA_8B, _RAGGED_PROMPTS, replace(_RAGGED, cache="dual"))),
+    "beam-llada": _one(_BEAM_LLADA),
     "stitch": Workload((_EXPLORE_DUAL, *_STITCHING)),
     "stitch-prefix": Workload((_EXPLORE_PREFIX, *_STITCHING)),
     "greedy": _one(Call(QWEN_7B, (1024,), _GREEDY), times_transformers=True),
     "best-of-35": _one(Call(QWEN_7B, (1024,), _SAMPLED, 35), times_transformers=True),
     "ragged-samples": _one(Call(QWEN_7B, _RAGGED_PROMPTS, _RAGGED_SAMPLES)),
+    "beam-qwen": _one(_BEAM_QWEN),
     "dream": _one(_DREAM, quoted_peer=2.26),
     "dream-fp8": _one(replace(_DREAM, config=replace(DREAM_7B, fp8=True)), quoted_peer=2.26),
     "llada2-block": _one(Call(LLADA2_MINI, (160,) * 4, _LLADA2), units=128),
@@ -145,6 +155,6 @@ def select(names: Sequence[str], *, is_tiny: bool) -> dict[str, Workload]:
     if not is_tiny:
         return chosen
     return {
-        name: each._replace(calls=tuple(map(Call.shrunk, each.calls)))
+        name: each._replace(calls=tuple(call.shrunk() for call in each.calls))
         for name, each in chosen.items()
     }

@@ -63,6 +63,23 @@ def prefill(
     return Group(cache, [], lengths, logits[:, 0])
 
 
+def extend(
+    weights: Weights,
+    ids: Int[Array, "prompts width"],
+    starts: Int[Array, "prompts"],
+    lengths: Int[Array, "prompts"],
+    cache: Cache,
+    *,
+    config: ModelConfig,
+) -> Group:
+    """Does what `prefill` does, for `lengths` new ids after the `starts` that a cache holds."""
+    window_pass = jax.vmap(assemble(config, weights).window_pass)
+    positions = starts[:, None] + jnp.arange(ids.shape[1])
+    rows = jnp.stack([lengths - 1] * 2, axis=1)
+    logits, cache = window_pass(ids, positions, starts + lengths, cache, rows)
+    return Group(cache, [], starts + lengths, logits[:, 0])
+
+
 def store_prompts(groups: Group, rows: Int[Array, "prompts copies"], prefilled: Group) -> Group:
     """Copies each prefilled prompt into its `rows` of the groups."""
     prefilled = jax.tree.map(lambda field: jnp.repeat(field, rows.shape[1], axis=0), prefilled)

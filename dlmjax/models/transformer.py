@@ -155,6 +155,8 @@ class Transformer(nnx.Module):
 
     def _visible(self, positions: Ids, length: Scalar) -> Array:
         """Returns how many positions each of these sees, or one number if all see as many."""
+        if self.config.causal:
+            return positions + 1
         block = self.config.attention_block
         if block is None:
             return jnp.asarray(length)

@@ -6,10 +6,15 @@ The constants are rules of thumb for speed. docs/scheduler.md describes the two 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dlmjax.decoding.autoregressive import FEW_SLOTS
+import jax
+import numpy as np
+
+from dlmjax.decoding.autoregressive import FEW_SLOTS, Group
 from dlmjax.kernels.arrays import ceil_div, round_up
 from dlmjax.kernels.hardware import COPIED_ROWS
-from dlmjax.runtime import devices, memory, planning
+from dlmjax.models.attention import Cache
+from dlmjax.runtime import devices, extension, memory, planning
+from dlmjax.runtime.autoregressive_keeping import keeps_cache
 from dlmjax.runtime.engine import Engine
 from dlmjax.runtime.generation import Job
 
@@ -21,6 +26,8 @@ _SLOTS_PER_COPY = 16
 _MOST_CACHE_TO_WEIGHTS = 8
 # For each head and cached position: room for three float32 arrays of attention scores.
 _SCORE_BYTES = 12
+# In tokens. The room for a pause's tokens is a multiple of this, so other pauses share programs.
+_PAUSE_STEP = 64
 
 
 class Layout(NamedTuple):
@@ -35,6 +42,21 @@ class Layout(NamedTuple):
     capacity: int
     """The positions in a group's cache: the prompt's, and its sample's if that has no own."""
     longest_prompt: int
+    """No prefill is padded past this length's own padding."""
+
+    def shapes(self, engine: Engine, *leading: int) -> Group:
+        """Returns the shapes of a device's groups, with `leading` axes before them."""
+        rows, heads = (*leading, self.groups), engine.config.kv_heads
+        own = engine.cache_shapes(*rows, self.group_size, heads, self.own_capacity)
+        cache = engine.cache_shapes(*rows, heads, self.capacity)
+        return group_shapes(engine, cache, own if self.own_capacity else [], *rows)
+
+
+def group_shapes(engine: Engine, cache: Cache, own: Cache, *rows: int) -> Group:
+    """Returns the shapes of groups that have these caches and leading axes."""
+    length = jax.ShapeDtypeStruct(rows, np.int32)
+    logits = jax.ShapeDtypeStruct((*rows, engine.config.vocab_size), np.float32)
+    return Group(cache, own, length, logits)  # type: ignore[arg-type]
 
 
 class _Demand(NamedTuple):
@@ -50,6 +72,15 @@ class _Demand(NamedTuple):
     """The most that a sample needs room for."""
     positions: int
     """The most for one request's padded prompt and new tokens together."""
+    grows: bool
+    """Whether later calls will bring longer prompts, as a search's do. Shapes are then coarse."""
+
+    def padded(self, positions: int) -> int:
+        return extension.capacity(positions) if self.grows else planning.padded_length(positions)
+
+    @property
+    def widest_prefill(self) -> int:
+        return self.prompt_width if self.grows else self.longest_prompt
 
 
 def lay_out(
@@ -70,15 +101,24 @@ def lay_out(
 def _demand(engine: Engine, sampler_length: int, requests: Sequence[Sequence[Job]]) -> _Demand:
     lengths = [len(job.context) for job, *_ in requests]
     widths = list(map(planning.padded_length, lengths))
-    new_tokens = [planning.reserved_length(job.room, sampler_length) for job, *_ in requests]
+    new_tokens = [_reserved(job, sampler_length) for job, *_ in requests]
+    grows = any(keeps_cache(job) for job, *_ in requests)
     return _Demand(
         prompts=ceil_div(len(requests), engine.device_count),
         samples=max(map(len, requests)),
         longest_prompt=max(lengths),
-        prompt_width=max(widths),
+        prompt_width=extension.capacity(max(lengths)) if grows else max(widths),
         new_tokens=max(new_tokens),
         positions=max(width + new for width, new in zip(widths, new_tokens, strict=True)),
+        grows=grows,
     )
+
+
+def _reserved(job: Job, sampler_length: int) -> int:
+    """Returns how many new tokens a job's cache has room for."""
+    reserved = planning.reserved_length(job.room, sampler_length)
+    tokens = job.pause and job.pause.tokens
+    return min(reserved, round_up(tokens, _PAUSE_STEP)) if tokens else reserved
 
 
 def _shared_prompts(engine: Engine, demand: _Demand, slots: int, is_asked_for: bool) -> Layout:
@@ -100,12 +140,12 @@ def _shared_prompts(engine: Engine, demand: _Demand, slots: int, is_asked_for: b
     wanted_groups = min(demand.prompts, slots // group_size)
     group_bytes = prompt_bytes + group_size * slot_bytes
     groups = memory.count_that_fits(wanted_groups, group_bytes, least=1, reserved=prefill_bytes)
-    return Layout(groups, group_size, own_capacity, 1, demand.prompt_width, demand.longest_prompt)
+    return Layout(groups, group_size, own_capacity, 1, demand.prompt_width, demand.widest_prefill)
 
 
 def _copied_prompts(engine: Engine, demand: _Demand, slots: int, is_asked_for: bool) -> Layout:
     """Makes each slot a group of its own, with one cache for its prompt and its new tokens."""
-    capacity = planning.padded_length(min(demand.positions, engine.config.context))
+    capacity = demand.padded(min(demand.positions, engine.config.context))
     slot_bytes = _slot_bytes(engine, demand, capacity)
     if not is_asked_for:
         cache_budget = _MOST_CACHE_TO_WEIGHTS * memory.weight_bytes(engine.config, engine.dtype)
@@ -115,7 +155,7 @@ def _copied_prompts(engine: Engine, demand: _Demand, slots: int, is_asked_for: b
     reserved = _prefill_bytes(engine, demand)
     slots = memory.count_that_fits(slots, slot_bytes, least=least, reserved=reserved)
     most_copies = max(1, slots // min(demand.prompts, _SLOTS_PER_COPY))
-    return Layout(slots, 1, 0, min(demand.samples, most_copies), capacity, demand.longest_prompt)
+    return Layout(slots, 1, 0, min(demand.samples, most_copies), capacity, demand.widest_prefill)
 
 
 def _slot_bytes(engine: Engine, demand: _Demand, cached_positions: int) -> int:

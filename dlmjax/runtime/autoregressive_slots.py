@@ -1,6 +1,5 @@
 """Schedules autoregressive samples: slots come in groups that share one copy of a prompt."""
 
-import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -16,24 +15,22 @@ from dlmjax.decoding.autoregressive import FEW_SLOTS, Group, Sample
 from dlmjax.decoding.packed_state import pack
 from dlmjax.decoding.samplers import Autoregressive
 from dlmjax.kernels.arrays import ceil_div
-from dlmjax.models.attention import Cache
-from dlmjax.runtime import devices, ledger, planning
-from dlmjax.runtime.autoregressive_layout import Layout, lay_out
+from dlmjax.runtime import kept_caches, ledger, planning
+from dlmjax.runtime.autoregressive_keeping import Keeper, keeps_cache, settled_prompt
+from dlmjax.runtime.autoregressive_layout import lay_out
+from dlmjax.runtime.autoregressive_prefills import PrefillBatch, PrefillPlanner, Prompt
 from dlmjax.runtime.endings import Endings
 from dlmjax.runtime.engine import Engine
-from dlmjax.runtime.generation import Job
+from dlmjax.runtime.generation import Finished, Job
 from dlmjax.runtime.programs import Call, Program
 from dlmjax.runtime.slots import (
     Slot,
     Slots,
     device_with_room,
-    padded_rows,
     split_requests,
     take_rows,
 )
 
-_PREFILL = Program(autoregressive.prefill, shared=1, prefers_cublas=True)
-_STORE = Program(autoregressive.store_prompts, donates=True)
 _CHUNK = Program(autoregressive.run_chunk, shared=2, donates=True)
 _TAKE = Program(chunks.take)
 
@@ -41,13 +38,6 @@ _TAKE = Program(chunks.take)
 _PASSES_BEFORE_SHRINKING = 64
 # With more slots than this, a token pass has enough rows for cuBLAS.
 _CUBLAS_SLOTS = 64
-
-
-class _Admitted(NamedTuple):
-    """A prompt that has been given its groups, and awaits its prefill."""
-
-    prompt: np.ndarray
-    groups: list[int]
 
 
 class _Prefill(NamedTuple):
@@ -76,45 +66,36 @@ class AutoregressiveSlots(Slots):
         devices_each = ceil_div(engine.device_count, len(requests))
         requests = split_requests(requests, ceil_div(max(map(len, requests)), devices_each))
         self._draw, self._numbers = tracing.split(sampler.draw)
-        self._saturating = devices.saturating_positions(engine.config)
-        self._requests = deque(requests)
+        if keeps := any(keeps_cache(jobs[0]) for jobs in requests):
+            kept_caches.open_pool(engine)
         self._layout = layout = lay_out(engine, sampler.length, requests, batch_size)
         super().__init__(engine, endings, sampler, (layout.groups, layout.group_size))
         counts = dict.fromkeys(("written", "earlier", "max_tokens", "pause_at"), ())
         self.state = self.idle_state(Sample, sampler.length, tokens=(sampler.length,), **counts)
         self._waiting = np.frompyfunc(lambda _: deque(), 1, 1)(np.empty(self.jobs.shape[:2]))
-        self._groups = engine.allocate(self._group_shapes(layout))
-        self._widths = {self._width(jobs[0].context) for jobs in requests}
-        prompts_at_once = max(1, layout.groups // layout.copies)
-        # Groups that take many samples in turn fall free a few at a time.
-        takes_turns = len(requests[0]) > layout.copies * layout.group_size
-        frees_gradually = takes_turns and len(requests) > prompts_at_once * engine.device_count
-        share = chunks.WAITING_SHARE if frees_gradually else 1
-        self._most_prefilled = math.ceil(prompts_at_once * share)
+        self._groups = engine.allocate(layout.shapes(engine))
+        pool = kept_caches.pool_of(engine) if keeps else None  # The layout may have released it.
+        self._keeper = pool and Keeper(engine, pool)
+        self._planner = PrefillPlanner(engine, layout, requests, pool)
         self._passes_since_prefill = 0
         self._prefills: deque[_Prefill] = deque()
 
+    def run(self) -> Iterator[list[Finished]]:
+        yield from super().run()
+        if self._keeper:
+            self._keeper.wait()
+
     def refill(self) -> None:
         """Prefills waiting prompts into free groups, and gives free slots their next sample."""
-        is_free = ~self._busy_groups()
-        admitted: list[list[_Admitted]] = [[] for _ in is_free]
-        while self._requests:
-            jobs = self._requests[0]
-            if (room := device_with_room(is_free, min(len(jobs), self._layout.copies))) is None:
-                break
-            device, groups = room
-            if self._should_wait(device, len(admitted[device]), int(is_free[device].sum())):
-                break
-            for number, group in enumerate(groups):
-                self._waiting[device, group].extend(jobs[number :: len(groups)])
-            is_free[device, groups] = False
-            admitted[device].append(_Admitted(self._requests.popleft()[0].context, groups))
+        if self._keeper:
+            self._keeper.keep(self._groups)
+        admitted = self._admit()
         for device, group, place in np.argwhere(~self.state.live).tolist():
             if waiting := self._waiting[device, group]:
                 self._start((device, group, place), waiting.popleft())
-        while any(admitted):
-            self._prefill(admitted)
-        if not self._requests and self._passes_since_prefill >= _PASSES_BEFORE_SHRINKING:
+        for batch in self._planner.batches(admitted):
+            self._prefill(batch)
+        if not self._planner.waiting and self._passes_since_prefill >= _PASSES_BEFORE_SHRINKING:
             self._shrink()
 
     def advance(self) -> None:
@@ -140,8 +121,39 @@ class AutoregressiveSlots(Slots):
 
     def history(self, slot: Slot, kept: int, is_cut: bool) -> tuple[list[int], Cost]:
         job, config = self.jobs[slot], self.engine.config
-        cost = ledger.autoregressive_cost(config, len(job.prompt), kept, job.pays_for_prompt)
+        cost = ledger.autoregressive_cost(
+            config, len(job.prompt), kept, job.pays_for_prompt, settled_prompt(job)
+        )
         return list(range(kept)), cost
+
+    def retire(self, slot: Slot, ids: np.ndarray) -> None:
+        job = self.jobs[slot]
+        if self._keeper and (self.state.paused[slot] or job.after is not None):
+            self._keeper.note(slot, job, ids[job.written :])
+
+    def _admit(self) -> list[list[Prompt]]:
+        """Gives waiting prompts free groups, and returns those that each device must prefill."""
+        is_free, prompts = ~self._busy_groups(), self._planner.waiting
+        admitted: list[list[Prompt]] = [[] for _ in is_free]
+        while prompts and (room := self._room_for(prompts[0], is_free)):
+            device, groups = room
+            if self._should_wait(device, len(admitted[device]), int(is_free[device].sum())):
+                break
+            prompt = prompts.popleft()
+            for number, group in enumerate(groups):
+                self._waiting[device, group].extend(prompt.jobs[number :: len(groups)])
+            is_free[device, groups] = False
+            admitted[device].append(prompt.placed(device, groups))
+        return admitted
+
+    def _room_for(self, prompt: Prompt, is_free: np.ndarray) -> tuple[int, list[int]] | None:
+        """Finds free groups for a prompt, on the device that has its prefix if it can."""
+        wanted = min(len(prompt.jobs), self._layout.copies)
+        if prompt.prefix:
+            has_prefix = np.arange(len(is_free)) == prompt.prefix.kept.device
+            if room := device_with_room(is_free & has_prefix[:, None], wanted):
+                return room
+        return device_with_room(is_free, wanted)
 
     def _start(self, slot: Slot, job: Job) -> None:
         state = self.state
@@ -158,31 +170,31 @@ class AutoregressiveSlots(Slots):
         A prefill costs the same however few prompts it has. But with no sample running, none may
         end soon, and the idle slots could cost a whole round.
         """
-        size = self._prefill_size(self._width(self._requests[0][0].context))
-        wanted = min(size, ceil_div(len(self._requests), self.engine.device_count))
+        prompts = self._planner.waiting
+        size = self._planner.batch_size(prompts[0])
+        wanted = min(size, ceil_div(len(prompts), self.engine.device_count))
         is_short = admitted > 0 and admitted % size == 0 and free < wanted * self._layout.copies
         return is_short and self.state.live[device].any()
 
-    def _prefill(self, admitted: list[list[_Admitted]]) -> None:
-        """Prefills one batch from each device's list, and removes it. Lists come longest first."""
-        width = max(self._width(own[0].prompt) for own in admitted if own)
-        size, layout, programs = self._prefill_size(width), self._layout, self.engine.programs
-        batches = [own[:size] for own in admitted]
-        admitted[:] = [own[size:] for own in admitted]
-        rows = padded_rows([()] * len(admitted), size * layout.copies, layout.groups)
-        rows = rows.reshape(-1, size, layout.copies)
+    def _prefill(self, batch: PrefillBatch) -> None:
+        """Starts a batch's pass, and the copying of its caches into the prompts' groups."""
+        planner, programs = self._planner, self.engine.programs
+
+        def related_calls() -> Iterator[Call]:
+            yield self._chunk_call(self._groups, self.state)
+            yield from planner.related_calls(batch, self._groups)
+            if self._keeper:
+                yield self._keeper.idle_call(self._groups)
+
         served = np.zeros_like(self.state.live)
-        for device, batch in enumerate(batches):
-            for number, (_, groups) in enumerate(batch):
-                rows[device, number, : len(groups)] = groups
-                served[device, groups[0], 0] = True
-        prompts = [[prompt for prompt, _ in batch] for batch in batches]
+        for device, own in enumerate(batch.prompts):
+            served[device, [prompt.groups[0] for prompt in own], 0] = True
         self._charge_prefills(1)  # One keeps the device busy, and each holds memory.
-        call = self._prefill_call(width, prompts)
-        prefilled, seconds = programs.start_timed(call, self._first_calls)
+        prefilled, seconds = programs.start_timed(planner.call(batch), related_calls)
         # The next call queues behind this short one, and is charged for the wait.
-        self._groups, _ = programs.start(_STORE(self._groups, rows, prefilled), self._first_calls)
-        self._prefills.append(_Prefill(served, seconds, size * width))
+        store = planner.store_call(batch, self._groups, prefilled)
+        self._groups, _ = programs.start(store, related_calls)
+        self._prefills.append(_Prefill(served, seconds, batch.shape.size * batch.shape.width))
         self._passes_since_prefill = 0
 
     def _charge_prefills(self, most_left: int) -> None:
@@ -215,34 +227,11 @@ class AutoregressiveSlots(Slots):
         step = min(_next_power_of_two(self._layout.groups) // 8, _next_power_of_two(busy))
         return planning.bucket_size(busy, per_doubling=4, least_step=max(FEW_SLOTS, step))
 
-    def _width(self, prompt: np.ndarray) -> int:
-        return planning.prefill_width(len(prompt), self._layout.longest_prompt, self._saturating)
-
-    def _prefill_size(self, width: int) -> int:
-        """Returns how many prompts of this width a device prefills at once."""
-        return min(self._most_prefilled, ceil_div(self._saturating, width))
-
-    def _prefill_call(self, width: int, prompts: Sequence[Sequence[np.ndarray]]) -> Call:
-        ids, lengths = planning.padded_batch(prompts, self._prefill_size(width), width)
-        return _PREFILL(self.engine.weights, ids, lengths, config=self.engine.config)
-
     def _chunk_call(self, groups: Group, state: Sample) -> Call:
         engine, packed = self.engine, pack((state, self.on_each_device(self._numbers)))
         shared = engine.weights, self.endings.roles
         program = replace(_CHUNK, prefers_cublas=state.live[0].size > _CUBLAS_SLOTS)
         return program(*shared, groups, packed, config=engine.config, draw=self._draw)
-
-    def _first_calls(self) -> Iterator[Call]:
-        """Yields the calls that every run needs, so that they compile side by side."""
-        engine, count = self.engine, self.engine.device_count
-        yield self._chunk_call(self._groups, self.state)
-        for width in self._widths:
-            size = self._prefill_size(width)
-            yield self._prefill_call(width, [()] * count)
-            cache = engine.cache_shapes(count, size, width, engine.config.kv_heads)
-            prefilled = self._with_prompts(cache, [], count, size)
-            rows = np.zeros((count, size, self._layout.copies), np.int32)
-            yield _STORE(self._groups, rows, prefilled)
 
     def _smaller_chunks(self) -> Iterator[Call]:
         """Yields a chunk for every number of groups to shrink to, once shrinking has begun."""
@@ -252,22 +241,10 @@ class AutoregressiveSlots(Slots):
         for count in sorted(set(map(self._fewer_groups, range(1, groups)))):
             rows = np.zeros((device_count, count), int)
             state = jax.tree.map(lambda field, rows=rows: take_rows(field, rows), self.state)
-            yield self._chunk_call(
-                self._group_shapes(self._layout._replace(groups=count), device_count), state
-            )
-
-    def _group_shapes(self, layout: Layout, *leading: int) -> Group:
-        """Returns the shapes of a device's groups, with `leading` axes before them."""
-        shapes, heads = self.engine.cache_shapes, self.engine.config.kv_heads
-        rows = (*leading, layout.groups)
-        own = shapes(*rows, layout.group_size, heads, layout.own_capacity)
-        cache = shapes(*rows, heads, layout.capacity)
-        return self._with_prompts(cache, own if layout.own_capacity else [], *rows)
-
-    def _with_prompts(self, cache: Cache, own: Cache, *rows: int) -> Group:
-        length = jax.ShapeDtypeStruct(rows, np.int32)
-        logits = jax.ShapeDtypeStruct((*rows, self.engine.config.vocab_size), np.float32)
-        return Group(cache, own, length, logits)  # type: ignore[arg-type]
+            shapes = self._layout._replace(groups=count).shapes(self.engine, device_count)
+            yield self._chunk_call(shapes, state)
+            if self._keeper:
+                yield self._keeper.idle_call(shapes)
 
 
 def _next_power_of_two(count: int) -> int:

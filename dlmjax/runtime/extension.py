@@ -20,13 +20,16 @@ def capacity(length: int) -> int:
 def shape(engine: Engine, new_positions: int, count: int) -> Shape:
     """Returns the shape for a device's `count` sequences, with at most this many new positions.
 
-    Below saturation padding costs little time, so widths are then powers of two.
+    Below saturation padding costs little time, so widths are then powers of two, and sizes of four.
     """
     saturating = devices.saturating_positions(engine.config)
     per_doubling = 4 if count * new_positions >= saturating else 1
     width = planning.bucket_size(new_positions, per_doubling, least_step=COPIED_ROWS)
     wanted = min(count, ceil_div(devices.busy_positions(engine.config), width))
-    return Shape(1 << (wanted - 1).bit_length(), width)
+    doublings = (wanted - 1).bit_length()
+    if doublings % 2 and (2 << doublings) * width <= saturating:
+        doublings += 1
+    return Shape(1 << doublings, width)
 
 
 def sequence_bytes(engine: Engine, width: int, cached: int) -> int:

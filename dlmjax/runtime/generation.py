@@ -20,8 +20,6 @@ class Progress(NamedTuple):
     cost: Cost
     loop: Any = None
     """All else that its loop needs in order to go on."""
-    cache: Any = None
-    """A handle to a KV cache that was kept on the device. Without one, the text is read again."""
 
 
 class Job(NamedTuple):
@@ -38,6 +36,8 @@ class Job(NamedTuple):
     pause: Pause | None = None
     progress: Progress | None = None
     """None for a rollout that has not begun."""
+    after: np.ndarray | None = None
+    """Its request's `after`."""
 
     @property
     def written(self) -> int:

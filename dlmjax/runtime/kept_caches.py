@@ -27,6 +27,8 @@ _MOST_POOLS = 3
 # A pool is allocated whole, so that its programs have one shape. These keep a small model's small.
 _MOST_ROWS, _MOST_BYTES_ON_CPU = 2**18, 2**28
 
+NO_ROWS = np.zeros(0, np.int32)
+
 
 @dataclass(frozen=True, eq=False)
 class Kept:
@@ -45,12 +47,14 @@ class Pool:
         self.bytes = size * _row_bytes(engine)
         self.arrays: Cache = engine.allocate(engine.cache_shapes(size, engine.config.kv_heads))
         self._users = np.zeros((engine.device_count, size), np.int32)
+        self._free = [NO_ROWS] * engine.device_count
+        """Rows known to have no users. Others are looked for only once these run out."""
         self._sequences: list[OrderedDict[bytes, Kept]] = [OrderedDict() for _ in self._users]
 
-    def find(self, ids: np.ndarray) -> Kept | None:
-        """Returns the cache of exactly these ids, if it is kept."""
+    def find(self, ids: np.ndarray, device: int | None = None) -> Kept | None:
+        """Returns the cache of exactly these ids, if that device, or by default any, has it."""
         key = _key(ids)
-        for sequences in self._sequences:
+        for sequences in self._sequences if device is None else [self._sequences[device]]:
             if key in sequences:
                 sequences.move_to_end(key)
                 return sequences[key]
@@ -64,11 +68,17 @@ class Pool:
         users, sequences = self._users[device], self._sequences[device]
         if len(shared) + count > self.size:
             return None
-        while self.size - np.count_nonzero(users) < count:
-            if not sequences:
+        while len(free := self._free[device]) < count:
+            if self.size - np.count_nonzero(users) >= count:
+                self._free[device] = np.flatnonzero(users == 0).astype(np.int32)
+            elif sequences:
+                sequences.popitem(last=False)
+            else:
                 return None
-            sequences.popitem(last=False)
-        kept = Kept(device, np.append(shared, np.flatnonzero(users == 0)[:count]).astype(np.int32))
+        kept, self._free[device] = (
+            Kept(device, np.concatenate([shared, free[:count]])),
+            free[count:],
+        )
         users[kept.rows] += 1
         weakref.finalize(kept, _let_go, users, kept.rows)
         return kept

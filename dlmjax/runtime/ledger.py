@@ -34,17 +34,21 @@ def active_weights(config: ModelConfig) -> int:
 
 
 def autoregressive_cost(
-    config: ModelConfig, prompt: int, tokens: int, pays_for_prompt: bool
+    config: ModelConfig, prompt: int, tokens: int, pays_for_prompt: bool, settled: int = 0
 ) -> Cost:
-    """Returns the cost of `tokens` new tokens, with the prefill's if this sample pays for it."""
+    """Returns the cost of `tokens` new tokens, with the prefill's if this sample pays for it.
+
+    An earlier generation has paid for the first `settled` positions of the prompt.
+    """
     fed = tokens - 1
     own = flops(config, positions=fed, attended=fed * prompt + _triangle(fed), predicted=fed)
-    prefill = flops(config, positions=prompt, attended=_triangle(prompt), predicted=1)
+    attended = _triangle(prompt) - _triangle(settled)
+    prefill = flops(config, positions=prompt - settled, attended=attended, predicted=1)
     shared = pays_for_prompt * prefill
     return Cost(
         steps=tokens,
         passes=fed + pays_for_prompt,
-        positions=fed + pays_for_prompt * prompt,
+        positions=fed + pays_for_prompt * (prompt - settled),
         flops=own + shared,
         prompt_flops=shared,
     )

@@ -32,6 +32,7 @@ from dlmjax.runtime.requests import (
     Prompt,
     Request,
     checked_ids,
+    earlier_ids,
     fork_point,
     forked_jobs,
     fresh_jobs,
@@ -276,10 +277,13 @@ class Model:
             require(
                 request.length is None, "a paused generation keeps the length that it began with"
             )
+            require(request.after is None, "a paused generation needs no after")
             state = paused_state(request.prompt, self.name, config, sampler)
             return forked_jobs(index, state, request.draws, pause)
         length = own_length(request, sampler)
-        return fresh_jobs(index, self._ids(request.prompt, length), length, request.draws, pause)
+        jobs = fresh_jobs(index, self._ids(request.prompt, length), length, request.draws, pause)
+        after = earlier_ids(request, sampler)
+        return jobs if after is None else [job._replace(after=after) for job in jobs]
 
     def _tokenizer(self) -> Tokenizer:
         if self.tokenizer is None:

@@ -26,6 +26,10 @@ class Request(NamedTuple):
     Number 0 of a paused generation is its unbroken run, whatever the seed."""
     length: int | None = None
     """For an autoregressive sampler, this request's own most new tokens, at most the sampler's."""
+    after: Sequence[int] | np.ndarray | None = None
+    """For an autoregressive sampler, an earlier prompt's ids and then its generation's, or `[]`.
+
+    What this prompt shares with them is not charged again, and its own cache is kept in turn."""
 
 
 def numbered_draws(names: Sequence[object], samples: int, seed: int) -> list[Draws]:
@@ -48,6 +52,17 @@ def own_length(request: Request, sampler: Sampler) -> int:
     )
     require_count("a request's length", request.length, sampler.length)
     return int(request.length)
+
+
+def earlier_ids(request: Request, sampler: Sampler) -> np.ndarray | None:
+    """Returns a request's `after` as an array."""
+    if request.after is None:
+        return None
+    require(isinstance(sampler, Autoregressive), "after needs an autoregressive sampler")
+    ids = np.asarray(request.after)
+    is_ids = ids.ndim == 1 and (ids.dtype.kind in "iu" or not ids.size)
+    require(is_ids, "after must be a list of ids")
+    return ids.astype(np.int32)
 
 
 def checked_ids(

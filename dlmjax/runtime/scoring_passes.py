@@ -16,11 +16,10 @@ from dlmjax.models.weights import Weights, assemble
 from dlmjax.runtime import batches, extension, kept_caches, memory, planning
 from dlmjax.runtime.batches import Shape, Started
 from dlmjax.runtime.engine import Engine
-from dlmjax.runtime.kept_caches import Kept, Pool
+from dlmjax.runtime.kept_caches import NO_ROWS, Kept, Pool
 from dlmjax.runtime.programs import Call, Program
 
 Logits = Float[Array, "traces width classes"]
-_NOTHING = np.zeros(0, np.int32)
 
 
 class Reading(NamedTuple):
@@ -28,7 +27,7 @@ class Reading(NamedTuple):
 
     trace: int
     ids: np.ndarray
-    earlier_ids: np.ndarray = _NOTHING
+    earlier_ids: np.ndarray = np.zeros(0, np.int32)
     settled: int = 0
     kept: Kept | None = None
     """The earlier trace's cache. Without it, the settled positions are computed again."""
@@ -44,7 +43,7 @@ class Reading(NamedTuple):
 
     @property
     def kept_rows(self) -> np.ndarray:
-        return self.kept.rows[: self.settled] if self.kept else _NOTHING
+        return self.kept.rows[: self.settled] if self.kept else NO_ROWS
 
 
 class Batch(NamedTuple):

@@ -73,6 +73,9 @@ class Slots(ABC):
         """Adds to a paused rollout's progress what else its loop needs in order to go on."""
         return progress
 
+    def retire(self, slot: Slot, ids: np.ndarray) -> None:  # noqa: B027
+        """Notes that a slot has ended or paused with these new tokens, before it is refilled."""
+
     def go_on(self, slot: Slot) -> None:
         """Lets a slot run again that waited at a token which completed no pause string."""
         self.state.live[slot], self.state.paused[slot] = True, False
@@ -134,6 +137,7 @@ class Slots(ABC):
         if self.state.live[slot] and not is_cut:
             return None
         kept = ending.tokens if self.endings.stop.early else len(ids)
+        self.retire(slot, tokens[:kept])
         fill_order, cost = self.history(slot, kept, is_cut)
         earlier = job.progress.cost if job.progress else Cost()
         cost = replace(
