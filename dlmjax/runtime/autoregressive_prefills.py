@@ -74,6 +74,9 @@ class PrefillPlanner:
         self._most_prefilled = math.ceil(prompts_at_once * share)
 
         prompts = [Prompt(jobs, jobs[0].context, find_prefix(pool, jobs[0])) for jobs in requests]
+        longest = max((len(prompt.ids) for prompt in prompts if prompt.prefix), default=1)
+        self._gathered = min(layout.capacity, extension.capacity(longest))
+        """The positions in each cache that an extension reads from the pool."""
         self._most_extended = self._count_extensions_that_fit(prompts)
         if not self._most_extended:
             prompts = [prompt._replace(prefix=None) for prompt in prompts]
@@ -110,7 +113,7 @@ class PrefillPlanner:
         if batch.pool is None:
             return _PREFILL(weights, ids, lengths, config=config)
         kept = [[prompt.prefix.rows for prompt in own if prompt.prefix] for own in batch.prompts]
-        rows, starts = planning.padded_batch(kept, batch.shape.size, self._layout.capacity)
+        rows, starts = planning.padded_batch(kept, batch.shape.size, self._gathered)
         return _EXTEND(weights, ids, starts, lengths, batch.pool.arrays, rows, config=config)
 
     def store_call(self, batch: PrefillBatch, groups: Group, prefilled: Group) -> Call:
@@ -129,7 +132,7 @@ class PrefillPlanner:
         others = (PrefillBatch([()] * count, self._full_shape(width)) for width in self._widths)
         for each in chain([batch], others):
             size, width = each.shape
-            positions = self._layout.capacity if each.pool else width
+            positions = self._gathered if each.pool else width
             cache = engine.cache_shapes(count, size, positions, engine.config.kv_heads)
             yield self.call(each)
             yield self.store_call(each, groups, group_shapes(engine, cache, [], count, size))
@@ -148,10 +151,10 @@ class PrefillPlanner:
             return 0
         engine, layout = self._engine, self._layout
         _, width = extension.shape(engine, max(lengths), 1)
-        each = extension.sequence_bytes(engine, width, layout.capacity)
+        each = extension.sequence_bytes(engine, width, self._gathered)
         each += memory.pass_bytes(engine.config, engine.dtype, positions=0, predicted=2)
         copies = _COPIES_IN_FLIGHT + layout.copies
-        each += memory.cache_bytes(engine.config, engine.dtype, copies * layout.capacity)
+        each += memory.cache_bytes(engine.config, engine.dtype, copies * self._gathered)
         wanted, _ = extension.shape(engine, 1, layout.groups)
         return (1 << memory.count_that_fits(wanted, each, least=0).bit_length()) // 2
 
