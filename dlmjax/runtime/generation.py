@@ -20,8 +20,6 @@ class Progress(NamedTuple):
     cost: Cost
     loop: Any = None
     """All else that its loop needs in order to go on."""
-    cache: Any = None
-    """A handle to a KV cache that was kept on the device. Without one, the text is read again."""
 
 
 class Infill(NamedTuple):
@@ -51,6 +49,8 @@ class Job(NamedTuple):
     progress: Progress | None = None
     """None for a rollout that has not begun."""
     infill: Infill | None = None
+    after: np.ndarray | None = None
+    """Its request's `after`."""
 
     @property
     def written(self) -> int:

@@ -34,6 +34,7 @@ from dlmjax.runtime.requests import (
     Request,
     canvas_jobs,
     checked_ids,
+    earlier_ids,
     fork_point,
     forked_jobs,
     fresh_jobs,
@@ -286,8 +287,10 @@ class Model:
             require(
                 request.length is None, "a paused generation keeps the length that it began with"
             )
+            require(request.after is None, "a paused generation needs no after")
             state = paused_state(request.prompt, self.name, config, sampler)
             return forked_jobs(index, state, request.draws, pause)
+        after = earlier_ids(request, sampler)
         if isinstance(request.prompt, Canvas):
             require(request.length is None, "a canvas's blanks are its length")
             ids = self._canvas_ids(request.prompt, config)
@@ -299,7 +302,8 @@ class Model:
                 "a prompt holds masks, which stay unfilled; to fill them, pass dlmjax.Canvas(ids)",
                 stacklevel=2,
             )
-        return fresh_jobs(index, ids, length, request.draws, pause)
+        jobs = fresh_jobs(index, ids, length, request.draws, pause)
+        return jobs if after is None else [job._replace(after=after) for job in jobs]
 
     def _canvas_ids(self, canvas: Canvas, config: ModelConfig) -> np.ndarray:
         """Returns a canvas's ids. It gets the start token, as a text does, unless ids begin it."""
