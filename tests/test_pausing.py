@@ -12,6 +12,7 @@ from scipy.special import log_softmax
 
 from dlmjax import Autoregressive, Diffusion, DlmjaxError, Draw, Pause, Request, Stop, presets
 from dlmjax.decoding.fill_rules import Quota, Threshold
+from dlmjax.runtime import kept_caches
 from dlmjax.training import alphabet
 from tests.support import ROOT, TINY, TINY_EXPERTS, mixed_prompts, outcome, random_model
 
@@ -125,11 +126,25 @@ def test_a_block_edge_wastes_no_pass():
     assert rounds[-1][0].cost.computed_positions == unbroken.cost.computed_positions
 
 
+def test_an_exact_cache_is_kept_through_a_pause_or_else_recomputed():
+    model, sampler = model_of("llada2"), replace(CASES["llada2"][1], stop=Stop())
+    unbroken = flat(model.generate(PROMPTS[:1], sampler, samples=2, batch_size=1))
+    paused = flat(
+        model.generate(PROMPTS[:1], sampler, samples=2, pause=Pause(blocks=2), batch_size=1)
+    )
+    kept = flat(model.resume(paused, batch_size=1))
+    assert kept_caches.release_all()
+    recomputed = flat(model.resume(paused, batch_size=1))
+    assert_same(kept + recomputed, unbroken * 2)
+    spent = [run[0].cost.computed_positions for run in (unbroken, kept, recomputed)]
+    assert spent[0] == spent[1] < spent[2]
+
+
 def test_pausing_holds_on_simulated_devices():
     flags = os.environ.get("XLA_FLAGS", "") + " --xla_force_host_platform_device_count=2"
     script = """
 from tests.test_pausing import *
-for family, sampler in CASES["causal"], CASES["quota"]:
+for family, sampler in CASES["causal"], CASES["llada2"]:
     model = model_of(family)
     assert len(model.programs.devices) == 2
     last = run_with_pauses(model, PROMPTS, sampler, Pause(tokens=5, strings=STRINGS), batch_size=1)
@@ -137,7 +152,7 @@ for family, sampler in CASES["causal"], CASES["quota"]:
 """
     environment = os.environ | {"XLA_FLAGS": flags, "JAX_PLATFORMS": "cpu"}
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment, cwd=ROOT)
-    for line, case in zip(printed.decode().splitlines(), ("causal", "quota"), strict=True):
+    for line, case in zip(printed.decode().splitlines(), ("causal", "llada2"), strict=True):
         family, sampler = CASES[case]
         unbroken = flat(model_of(family).generate(PROMPTS, sampler, samples=2))
         assert line == str(list(map(whole, unbroken)))

@@ -50,7 +50,8 @@ def run(options: Options) -> None:
     from dlmjax.cost import Cost
     from dlmjax.decoding.sampler_flags import SamplerFlags
     from dlmjax.decoding.samplers import Stop
-    from dlmjax.runtime.model import Model, checked_ids
+    from dlmjax.runtime.model import Model
+    from dlmjax.runtime.prompts import checked_ids
 
     require(options.prompt, "--prompt must not be empty")
     require_count("samples", options.samples, MAX_SAMPLES)

@@ -19,7 +19,8 @@ from dlmjax.files import Json, read_json, user_path
 from dlmjax.progress import say
 from dlmjax.reference.environment import environment_for
 from dlmjax.runtime.endings import Endings
-from dlmjax.runtime.model import Model, checked_ids
+from dlmjax.runtime.model import Model
+from dlmjax.runtime.prompts import checked_ids
 
 # Rounding stays well below these, and a wrong weight or setting is far above.
 _TOLERANCES = {"float32": 1e-3, "bfloat16": 0.05, "fp8": 0.2}

@@ -15,7 +15,8 @@ from dlmjax.decoding.diffusion import ChunkInput, ChunkOutput, Pass, Resident
 from dlmjax.decoding.packed_state import PackedState, pack
 from dlmjax.decoding.rollout import GIVEN, Rollout
 from dlmjax.decoding.samplers import Diffusion, Stop
-from dlmjax.runtime import canvases, diffusion_rollouts, ledger
+from dlmjax.runtime import canvases, diffusion_rollouts, kept_caches, ledger
+from dlmjax.runtime.block_caches import BlockCaches
 from dlmjax.runtime.diffusion_layout import lay_out
 from dlmjax.runtime.diffusion_passes import PassPlanner, PlannedPass
 from dlmjax.runtime.diffusion_rollouts import History, Saved
@@ -27,6 +28,7 @@ from dlmjax.runtime.slots import (
     Slot,
     Slots,
     device_with_room,
+    only_row,
     padded_rows,
     split_requests,
 )
@@ -62,7 +64,12 @@ class DiffusionSlots(Slots):
         self._sampler, self._mask_id = sampler, int(engine.config.mask_id or 0)
         # Stops reach the device as token roles, so they need not cause a compilation.
         self._template, self._numbers = tracing.split(replace(sampler, stop=Stop()))
+        is_open_ended = any(job.pause or job.progress for job, *_ in requests)
+        if keeps_caches := sampler.cache == "blocks" and is_open_ended:
+            kept_caches.open_pool(engine)
         layout = lay_out(engine, sampler, requests, batch_size, (self._template, not first.infill))
+        pool = kept_caches.pool_of(engine) if keeps_caches else None  # The layout may release it.
+        self._kept = pool and BlockCaches(engine, sampler, pool)
         self._planner = planner = PassPlanner(engine, sampler, requests, layout)
         self._waiting = deque(split_requests(requests, planner.copies))
         self._unstarted: list[deque[list[int]]] = [deque() for _ in range(engine.device_count)]
@@ -85,11 +92,11 @@ class DiffusionSlots(Slots):
         wait([chunk.seconds for chunk in self._in_flight])
 
     def refill(self) -> None:
-        while self._waiting and (room := device_with_room(~self.state.live, len(self._waiting[0]))):
+        while self._waiting and (room := self._room_for(self._waiting[0])):
             device, rows = room
             for row, job in zip(rows, self._waiting.popleft(), strict=True):
                 self._start((device, row), job)
-            if self._planner.copies > 1:
+            if self._planner.copies > 1 and not self._has_cache[device, rows[0]]:
                 self._unstarted[device].append(rows)
 
     def advance(self) -> None:
@@ -110,8 +117,10 @@ class DiffusionSlots(Slots):
     def save(self, slot: Slot, progress: Progress) -> Progress:
         rollout = jax.tree.map(lambda field: field[slot].copy(), self.state)
         rollout = rollout._replace(canvas=rollout.canvas[: rollout.end])
+        if self._kept:
+            self._kept.keep(self.jobs[slot], rollout, self._resident.cache, slot)
         if jax.tree.leaves(self._resident.rule_states):
-            programs, rows = self.engine.programs, self._only_row(slot)
+            programs, rows = self.engine.programs, only_row(slot, *self.jobs.shape)
             taken, _ = programs.start(_TAKE(self._resident.rule_states, rows))
             own = jax.tree.map(lambda field: field[slot[0], 0].copy(), programs.fetch(taken))
             rollout = rollout._replace(rule_state=own)
@@ -157,6 +166,15 @@ class DiffusionSlots(Slots):
         """Returns where a slot's new tokens lie, counted from its first block."""
         return np.flatnonzero(self.state.filled_at[slot] != GIVEN)[: self.jobs[slot].length]
 
+    def _room_for(self, jobs: Sequence[Job]) -> tuple[int, list[int]] | None:
+        """Returns free slots for a prompt's jobs, if it can on the device with their cache."""
+        is_free = ~self.state.live
+        if kept := self._kept and self._kept.find(jobs[0]):
+            is_near = np.arange(len(is_free))[:, None] == kept.device
+            if room := device_with_room(is_free & is_near, len(jobs)):
+                return room
+        return device_with_room(is_free, len(jobs))
+
     def _start(self, slot: Slot, job: Job) -> None:
         """Gives a slot a job's prompt and masks, or else its paused rollout."""
         self._forget_queued(slot)
@@ -170,6 +188,9 @@ class DiffusionSlots(Slots):
                 field[slot] = value
         self.state.pause_at[slot] = diffusion_rollouts.pause_at(rollout, self._sampler, job.pause)
         self._has_cache[slot], self._passes[slot] = False, list(passes)
+        if self._kept and (kept := self._kept.find(job, slot[0])):
+            cache = self._kept.load(kept, self._resident.cache, slot)
+            self._resident, self._has_cache[slot] = self._resident._replace(cache=cache), True
         self.occupy(slot, job)
 
     def _forget_queued(self, slot: Slot) -> None:
@@ -186,15 +207,10 @@ class DiffusionSlots(Slots):
         if jax.tree.leaves(saved):
             count = self.engine.device_count
             copies = jax.tree.map(lambda one: np.broadcast_to(one, (count, 1, *one.shape)), saved)
-            call = _STORE(self._resident.rule_states, self._only_row(slot), copies)
+            call = _STORE(self._resident.rule_states, only_row(slot, *self.jobs.shape), copies)
             self._resident = self._resident._replace(
                 rule_states=self.engine.programs.start(call)[0]
             )
-
-    def _only_row(self, slot: Slot) -> np.ndarray:
-        """Returns one row for each device: the slot's on its own, and padding on the others."""
-        rows = [slot[1:] if at == slot[0] else () for at in range(self.engine.device_count)]
-        return padded_rows(rows, 1, self._planner.slots)
 
     def _choose(self) -> PlannedPass | None:
         """Returns the next pass: a new prompt's first, or else the most efficient."""

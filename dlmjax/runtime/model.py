@@ -2,7 +2,6 @@
 
 import functools
 import os
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -22,26 +21,15 @@ from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import Weights, assemble, in_fp8
 from dlmjax.runtime import devices, likelihood, memory, planning, scoring
 from dlmjax.runtime.autoregressive_slots import AutoregressiveSlots
-from dlmjax.runtime.canvases import Canvas, padded_sampler
+from dlmjax.runtime.canvases import Canvas
 from dlmjax.runtime.diffusion_slots import DiffusionSlots
 from dlmjax.runtime.endings import Endings
 from dlmjax.runtime.engine import Engine
 from dlmjax.runtime.generation import Finished, Generation, Job
 from dlmjax.runtime.pairs import Pair, PairEncoder
 from dlmjax.runtime.programs import Program, Programs, replicate
-from dlmjax.runtime.requests import (
-    Prompt,
-    Request,
-    canvas_jobs,
-    checked_ids,
-    earlier_ids,
-    fork_point,
-    forked_jobs,
-    fresh_jobs,
-    numbered_draws,
-    own_length,
-    paused_state,
-)
+from dlmjax.runtime.prompts import Prompt, PromptEncoder
+from dlmjax.runtime.requests import Request, buckets, fork_point, make_jobs, numbered_draws
 from dlmjax.runtime.scoring import MarkedTrace, Scored, ScoringState
 from dlmjax.runtime.slots import Slots
 from dlmjax.settings import MAX_SAMPLES
@@ -68,6 +56,7 @@ class Model:
         self.weights = replicate(weights, on)
         self.tokenizer = tokenizer
         self.end_ids = end_ids
+        self._encoder = PromptEncoder(name, config, tokenizer)
         self._activations = str(weights["embedding.weight"].dtype)
         self.dtype = "fp8" if config.fp8 else self._activations
         self.programs = Programs(self._activations, on)
@@ -96,7 +85,7 @@ class Model:
 
         `block_length` replaces the 32 of LLaDA 2.0's attention.
         """
-        model, config, ids = self.on_one_device(), self.config, self._ids(prompt, new_tokens=0)
+        model, config, ids = self.on_one_device(), self.config, self._encoder.ids(prompt)
         if block_length is not None:
             require(config.attention_block, f"{self.name} does not attend block by block")
             require_count("block_length", block_length)
@@ -132,10 +121,11 @@ class Model:
         require_count("samples", samples, MAX_SAMPLES)
         sampler = sampler or presets.greedy(self.config)
         require_type("sampler", sampler, Autoregressive, Diffusion)
+        encoder = self._encoder._replace(config=sampler.fit(self.config, self.name))
         encoded = [
-            Canvas(self._canvas_ids(each, sampler.fit(self.config, self.name)))
+            Canvas(encoder.canvas_ids(each))
             if isinstance(each, Canvas)
-            else self._ids(each, sampler.length)
+            else encoder.ids(each, sampler.length)
             for each in prompts
         ]
         names = [each if isinstance(each, Canvas) else each.tobytes() for each in encoded]
@@ -209,9 +199,10 @@ class Model:
                 isinstance(sampler, Diffusion) or not pause.blocks,
                 f"{self.name} is autoregressive and has no blocks; pause at tokens or strings",
             )
-        jobs = [self._jobs(*each, engine.config, sampler, pause) for each in enumerate(requests)]
+        encoder = self._encoder._replace(config=engine.config)
+        jobs = [make_jobs(*each, encoder, sampler, pause) for each in enumerate(requests)]
         endings = self._endings(engine.config, sampler.stop, pause.strings if pause else ())
-        for bucket in _buckets(jobs, sampler):
+        for bucket in buckets(jobs, sampler):
             yield from _slots(engine, endings, sampler, bucket, batch_size).run()
 
     def log_likelihood(
@@ -222,8 +213,9 @@ class Model:
         It is exact for an autoregressive model. For diffusion it is an estimate from at most
         `draws` passes a block, with classifier-free guidance at `cfg_scale`.
         """
-        checked = functools.partial(self._ids, new_tokens=0)
-        encode = PairEncoder(self.name, self.config, self.tokenizer, self.end_ids, checked)
+        encode = PairEncoder(
+            self.name, self.config, self.tokenizer, self.end_ids, self._encoder.ids
+        )
         joined, engine = list(map(encode, pairs)), self._engine(self.config)
         return likelihood.log_likelihoods(
             engine, joined, draws=draws, cfg_scale=cfg_scale, seed=seed
@@ -256,10 +248,10 @@ class Model:
         fitting = {}
         for index, trace in enumerate(traces):
             if not isinstance(trace, MarkedTrace):
-                trace = scoring.mark(self.config, self._tokenizer(), *trace)
+                trace = scoring.mark(self.config, self._encoder.required_tokenizer(), *trace)
             trace = trace.up_to_last_marker()
             if len(trace.ids) <= self.config.context:
-                fitting[index] = trace._replace(ids=self._ids(trace.ids, new_tokens=0))
+                fitting[index] = trace._replace(ids=self._encoder.ids(trace.ids))
         states = after and [after[index] for index in fitting]
         scored = scoring.step_rewards(self._engine(self.config), list(fitting.values()), states)
         by_index = dict(zip(fitting, scored, strict=True))
@@ -273,66 +265,6 @@ class Model:
 
     def _engine(self, config: ModelConfig) -> Engine:
         return Engine(self.name, config, self._activations, self.weights, self.programs)
-
-    def _jobs(
-        self,
-        index: int,
-        request: Request,
-        config: ModelConfig,
-        sampler: Sampler,
-        pause: Pause | None,
-    ) -> list[Job]:
-        require(request.draws, "a request needs at least one draw")
-        if isinstance(request.prompt, Generation):
-            require(
-                request.length is None, "a paused generation keeps the length that it began with"
-            )
-            require(request.after is None, "a paused generation needs no after")
-            state = paused_state(request.prompt, self.name, config, sampler)
-            return forked_jobs(index, state, request.draws, pause)
-        after = earlier_ids(request, sampler)
-        if isinstance(request.prompt, Canvas):
-            require(request.length is None, "a canvas's blanks are its length")
-            ids = self._canvas_ids(request.prompt, config)
-            return canvas_jobs(index, ids, config, self.name, request.draws, pause)
-        length = own_length(request, sampler)
-        ids = self._ids(request.prompt, length)
-        if config.mask_id is not None and config.mask_id in ids:
-            warnings.warn(
-                "a prompt holds masks, which stay unfilled; to fill them, pass dlmjax.Canvas(ids)",
-                stacklevel=2,
-            )
-        jobs = fresh_jobs(index, ids, length, request.draws, pause)
-        return jobs if after is None else [job._replace(after=after) for job in jobs]
-
-    def _canvas_ids(self, canvas: Canvas, config: ModelConfig) -> np.ndarray:
-        """Returns a canvas's ids. It gets the start token, as a text does, unless ids begin it."""
-        if config.mask_id is None:
-            raise DlmjaxError(f"{self.name} is autoregressive; a canvas needs a diffusion model")
-        ids = canvas.ids(
-            functools.partial(self._encode, start=False), config.mask_id, config.context
-        )
-        if self.tokenizer and not isinstance(canvas.parts[0], tuple):
-            ids = self.tokenizer.encode("") + ids
-        return checked_ids(ids, 0, config, self.name, "a canvas")
-
-    def _tokenizer(self) -> Tokenizer:
-        if self.tokenizer is None:
-            raise DlmjaxError(f"{self.name} has no tokenizer; give it token ids")
-        return self.tokenizer
-
-    def _ids(self, prompt: Prompt, new_tokens: int) -> np.ndarray:
-        ids = self._encode(prompt) if isinstance(prompt, str) else prompt
-        return checked_ids(ids, new_tokens, self.config, self.name)
-
-    def _encode(self, text: str, start: bool = True) -> list[int]:
-        if self._tokenizer().spells_special_token(text):
-            warnings.warn(
-                "a prompt spells a special token, which stays plain text; for a rendered "
-                "template pass model.tokenizer.encode(text, start=False, parse_special=True)",
-                stacklevel=4,
-            )
-        return self._tokenizer().encode(text, start=start)
 
 
 def load(source: str | os.PathLike[str], *, dtype: str | None = None) -> Model:
@@ -364,29 +296,6 @@ def _slots(
     if isinstance(sampler, Diffusion):
         return DiffusionSlots(engine, endings, sampler, jobs, most)
     return AutoregressiveSlots(engine, endings, sampler, jobs, most)
-
-
-def _buckets(jobs: list[list[Job]], sampler: Sampler) -> list[list[list[Job]]]:
-    """Groups the requests that can share a set of slots."""
-    # Canvases have programs of their own, for each padded length.
-    kinds: dict[int | None, list[list[Job]]] = defaultdict(list)
-    for own in jobs:
-        if isinstance(sampler, Diffusion) and own[0].infill is not None:
-            kinds[padded_sampler(sampler, own[0].length).length].append(own)
-        else:
-            kinds[None].append(own)
-    found = []
-    for padded, alike in kinds.items():
-        if isinstance(sampler, Diffusion):
-            prompts = [len(job.prompt) for job, *_ in alike]
-            new_tokens = [padded or sampler.length] * len(alike)
-        else:
-            prompts = [len(job.context) for job, *_ in alike]
-            new_tokens = [planning.reserved_length(job.room, sampler.length) for job, *_ in alike]
-        found += [
-            [alike[at] for at in each] for each in planning.request_buckets(prompts, new_tokens)
-        ]
-    return found
 
 
 def _logits(

@@ -1,19 +1,21 @@
 """Checks what a caller asks for, and makes a job of each sample."""
 
 import hashlib
-from collections import Counter
+import warnings
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from dlmjax.decoding.samplers import Autoregressive, Pause, Sampler
+from dlmjax.decoding.samplers import Autoregressive, Diffusion, Pause, Sampler
 from dlmjax.errors import DlmjaxError, require, require_count
 from dlmjax.models.config import ModelConfig
-from dlmjax.runtime.canvases import Canvas
+from dlmjax.runtime import planning
+from dlmjax.runtime.canvases import Canvas, padded_sampler
 from dlmjax.runtime.generation import Generation, Infill, Job, RolloutState
+from dlmjax.runtime.prompts import Prompt, PromptEncoder
 
-Prompt = str | Sequence[int] | np.ndarray
 Draws = Sequence[tuple[int, int]]
 
 
@@ -43,7 +45,52 @@ def numbered_draws(names: Sequence[object], samples: int, seed: int) -> list[Dra
     return draws
 
 
-def own_length(request: Request, sampler: Sampler) -> int:
+def make_jobs(
+    index: int, request: Request, encoder: PromptEncoder, sampler: Sampler, pause: Pause | None
+) -> list[Job]:
+    """Returns a job for each draw of request number `index`, or refuses the request."""
+    name, config, _ = encoder
+    prompt, draws, after = request.prompt, request.draws, _earlier_ids(request, sampler)
+    require(draws, "a request needs at least one draw")
+    if isinstance(prompt, Generation):
+        require(request.length is None, "a paused generation keeps the length that it began with")
+        require(after is None, "a paused generation needs no after")
+        return _forked_jobs(index, _paused_state(prompt, name, config, sampler), draws, pause)
+    if isinstance(prompt, Canvas):
+        require(request.length is None, "a canvas's blanks are its length")
+        return _canvas_jobs(index, encoder.canvas_ids(prompt), config, name, draws, pause)
+    length = _own_length(request, sampler)
+    ids = encoder.ids(prompt, length)
+    if config.mask_id is not None and config.mask_id in ids:
+        message = "a prompt holds masks, which stay unfilled; to fill them, pass dlmjax.Canvas(ids)"
+        warnings.warn(message, stacklevel=2)
+    return [job._replace(after=after) for job in _fresh_jobs(index, ids, length, draws, pause)]
+
+
+def buckets(jobs: list[list[Job]], sampler: Sampler) -> list[list[list[Job]]]:
+    """Groups the requests that can share a set of slots."""
+    # Canvases have programs of their own, for each padded length.
+    kinds: dict[int | None, list[list[Job]]] = defaultdict(list)
+    for own in jobs:
+        if isinstance(sampler, Diffusion) and own[0].infill is not None:
+            kinds[padded_sampler(sampler, own[0].length).length].append(own)
+        else:
+            kinds[None].append(own)
+    found = []
+    for padded, alike in kinds.items():
+        if isinstance(sampler, Diffusion):
+            prompts = [len(job.prompt) for job, *_ in alike]
+            new_tokens = [padded or sampler.length] * len(alike)
+        else:
+            prompts = [len(job.context) for job, *_ in alike]
+            new_tokens = [planning.reserved_length(job.room, sampler.length) for job, *_ in alike]
+        found += [
+            [alike[at] for at in each] for each in planning.request_buckets(prompts, new_tokens)
+        ]
+    return found
+
+
+def _own_length(request: Request, sampler: Sampler) -> int:
     """Returns the most new tokens of a request: its own length, or else the sampler's."""
     if request.length is None:
         return sampler.length
@@ -55,7 +102,7 @@ def own_length(request: Request, sampler: Sampler) -> int:
     return int(request.length)
 
 
-def earlier_ids(request: Request, sampler: Sampler) -> np.ndarray | None:
+def _earlier_ids(request: Request, sampler: Sampler) -> np.ndarray | None:
     """Returns a request's `after` as an array."""
     if request.after is None:
         return None
@@ -66,31 +113,7 @@ def earlier_ids(request: Request, sampler: Sampler) -> np.ndarray | None:
     return ids.astype(np.int32)
 
 
-def checked_ids(
-    prompt: Sequence[int] | np.ndarray,
-    new_tokens: int,
-    config: ModelConfig,
-    name: str,
-    label: str = "a prompt",
-) -> np.ndarray:
-    """Returns a prompt as int32 ids, or refuses one that the model cannot take or continue."""
-    ids = np.asarray(prompt)
-    require(ids.size, "a prompt must not be empty")
-    require(ids.ndim == 1 and ids.dtype.kind in "iu", "a prompt must be a text or a list of ids")
-    outside = ids[(ids < 0) | (ids >= config.vocab_size)]
-    if outside.size:
-        raise DlmjaxError(
-            f"the token id {outside[0]} is outside {name}'s vocabulary of {config.vocab_size}"
-        )
-    require(
-        len(ids) + new_tokens <= config.context,
-        f"{label} of {len(ids)} tokens and {new_tokens} new ones exceed {name}'s context of "
-        f"{config.context}; shorten it, or lower the length",
-    )
-    return ids.astype(np.int32)
-
-
-def fresh_jobs(
+def _fresh_jobs(
     request: int, ids: np.ndarray, length: int, draws: Draws, pause: Pause | None
 ) -> list[Job]:
     """Makes a job of each draw. Its key comes from the prompt's ids, not its place in the list."""
@@ -101,7 +124,7 @@ def fresh_jobs(
     ]
 
 
-def canvas_jobs(
+def _canvas_jobs(
     request: int, ids: np.ndarray, config: ModelConfig, name: str, draws: Draws, pause: Pause | None
 ) -> list[Job]:
     """Makes a job of each draw. With blanks only at its end, a canvas draws as its prompt would."""
@@ -113,11 +136,11 @@ def canvas_jobs(
         f"{name} attends block by block, so a blank cannot see the text after it; "
         "it fills only blanks at a canvas's end",
     )
-    jobs = fresh_jobs(request, ids if infill.inner_blanks else ids[:start], 0, draws, pause)
+    jobs = _fresh_jobs(request, ids if infill.inner_blanks else ids[:start], 0, draws, pause)
     return [job._replace(prompt=ids[:start], length=len(infill.ids), infill=infill) for job in jobs]
 
 
-def forked_jobs(request: int, state: RolloutState, draws: Draws, pause: Pause | None) -> list[Job]:
+def _forked_jobs(request: int, state: RolloutState, draws: Draws, pause: Pause | None) -> list[Job]:
     """Makes a job of each draw from a pause. All but number 0 get a key of their own."""
     job, keys = state.job, _keys(fork_point(state), draws)
     return [
@@ -131,7 +154,7 @@ def fork_point(state: RolloutState) -> bytes:
     return state.job.key.astype("<u4").tobytes() + state.job.context.astype("<i4").tobytes()
 
 
-def paused_state(
+def _paused_state(
     paused: Generation, name: str, config: ModelConfig, sampler: Sampler
 ) -> RolloutState:
     """Returns a generation's state, or refuses one that this model and sampler did not pause."""

@@ -174,6 +174,11 @@ def padded_rows(rows: Sequence[Sequence[int] | np.ndarray], size: int, slots: in
     return padded
 
 
+def only_row(slot: Slot, devices: int, slots: int) -> np.ndarray:
+    """Returns one row for each device: the slot's on its own, and padding on the others."""
+    return padded_rows([slot[1:] if at == slot[0] else () for at in range(devices)], 1, slots)
+
+
 def device_with_room(is_free: np.ndarray, wanted: int) -> tuple[int, list[int]] | None:
     """Returns the device with the most free rows, and `wanted` of them, if it has that many."""
     device = int(is_free.sum(axis=1).argmax())
