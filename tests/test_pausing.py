@@ -10,7 +10,18 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from dlmjax import Autoregressive, Diffusion, DlmjaxError, Draw, Pause, Request, Stop, presets
+from dlmjax import (
+    Autoregressive,
+    Blank,
+    Canvas,
+    Diffusion,
+    DlmjaxError,
+    Draw,
+    Pause,
+    Request,
+    Stop,
+    presets,
+)
 from dlmjax.decoding.fill_rules import Quota, Threshold
 from dlmjax.runtime import kept_caches
 from dlmjax.training import alphabet
@@ -38,6 +49,15 @@ CASES = {
 # Most of these strings' last characters complete none of them.
 STRINGS = [*"aeiou123=q<>()", *(f"~{letter}" for letter in "bcdfghjklmnpqrstvwxyz")]
 PAUSES = [Pause(tokens=1), Pause(tokens=5), Pause(strings=STRINGS), Pause(blocks=1)]
+ON_DEVICES = [
+    (*CASES["causal"], PROMPTS),
+    (*CASES["llada2"], PROMPTS),
+    (
+        "llada",
+        presets.klass(**BLOCKS, kl_threshold=2.0),
+        [Canvas(prompt, Blank(3), "ab", Blank(6)) for prompt in PROMPTS],
+    ),
+]
 
 
 @cache
@@ -144,18 +164,17 @@ def test_pausing_holds_on_simulated_devices():
     flags = os.environ.get("XLA_FLAGS", "") + " --xla_force_host_platform_device_count=2"
     script = """
 from tests.test_pausing import *
-for family, sampler in CASES["causal"], CASES["llada2"]:
+for family, sampler, prompts in ON_DEVICES:
     model = model_of(family)
     assert len(model.programs.devices) == 2
-    last = run_with_pauses(model, PROMPTS, sampler, Pause(tokens=5, strings=STRINGS), batch_size=1)
+    last = run_with_pauses(model, prompts, sampler, Pause(tokens=3, strings=STRINGS), batch_size=1)
     print(list(map(whole, last[-1])))
 """
     environment = os.environ | {"XLA_FLAGS": flags, "JAX_PLATFORMS": "cpu"}
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment, cwd=ROOT)
-    for line, case in zip(printed.decode().splitlines(), ("causal", "llada2"), strict=True):
-        family, sampler = CASES[case]
-        unbroken = flat(model_of(family).generate(PROMPTS, sampler, samples=2))
-        assert line == str(list(map(whole, unbroken)))
+    for line, (family, sampler, prompts) in zip(printed.splitlines(), ON_DEVICES, strict=True):
+        unbroken = flat(model_of(family).generate(prompts, sampler, samples=2))
+        assert line.decode() == str(list(map(whole, unbroken)))
 
 
 def test_log_probs_are_untempered_and_of_the_pass_that_wrote_each_token():

@@ -38,7 +38,7 @@ class Block(NamedTuple):
     logits: Any = None
     """The model's own output, [block, vocabulary]."""
     next_logits: Any = None
-    """The same for the next block, if the rule `looks_ahead`. The last block has none to read."""
+    """The same for the next block, if the rule `looks_ahead`. The last block's are arbitrary."""
     blanks: Any = None
     """For a `Canvas`, how many positions a schedule spreads over its steps. None is all."""
 

@@ -77,8 +77,11 @@ class SamplerFlags:
                 "give --steps or --threshold, not both",
             )
             if config.shifted and self.threshold is None:
-                for name in self.given("cache", "block_length"):
-                    require(False, f"Dream takes --{name} only with --threshold or another rule")
+                flag = next(iter(self.given("cache", "block_length")), None)
+                require(
+                    flag is None,
+                    f"Dream's --{flag} needs --threshold or another rule; try with --threshold=0.9",
+                )
 
     def build(self, config: ModelConfig) -> Sampler:
         """Returns the sampler, ending with its text. By default it is greedy, in one block.

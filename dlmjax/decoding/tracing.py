@@ -5,7 +5,7 @@ The list is not inherited, since a subclass may branch on a number in Python.
 """
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any, TypeVar
 
@@ -42,16 +42,17 @@ def join(template: Any, numbers: list[Any]) -> Any:
         return numbers[template.index]
     if not _opts_in(template):
         return template
-    fields = {name: join(value, numbers) for name, value in vars(template).items()}
-    return _replace(template, fields)
+    names = [field.name for field in fields(template)]
+    return _replace(template, {name: join(getattr(template, name), numbers) for name in names})
 
 
 def _opts_in(part: object) -> bool:
     return "traced" in vars(type(part))
 
 
-def _replace(part: Part, fields: dict[str, Any]) -> Part:
+def _replace(part: Part, values: dict[str, Any]) -> Part:
     """Does what `dataclasses.replace` does, without checks that would need the numbers' values."""
     changed = copy.copy(part)
-    vars(changed).update(fields)
+    for name, value in values.items():
+        object.__setattr__(changed, name, value)
     return changed
