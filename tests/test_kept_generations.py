@@ -120,3 +120,15 @@ def test_a_wrong_after_is_refused(model):
         one(model, [1], after="text")
     with pytest.raises(DlmjaxError, match="autoregressive"):
         one(random_model(TINY_DIFFUSION), [1], Diffusion(length=4), after=[])
+
+
+def test_ever_fewer_prompts_run_in_the_first_rounds_programs():
+    model, prompts = random_model(TINY), mixed_prompts(range(20, 32), 24)
+    first = model.generate(prompts, SAMPLER, samples=2)
+    programs = len(model.programs)
+    for count in (9, 5, 2):
+        again = model.generate(prompts[:count], SAMPLER, samples=2)
+        assert [each.ids for row in again for each in row] == [
+            each.ids for row in first[:count] for each in row
+        ]
+    assert len(model.programs) == programs

@@ -15,7 +15,7 @@ from dlmjax.runtime.generation import Generation
 from dlmjax.runtime.model import Model
 from dlmjax.runtime.scoring import MarkedTrace, Scored
 
-_TOY_PROBLEMS = 4
+_TOY_PROBLEMS = 8
 
 
 @dataclass(frozen=True)

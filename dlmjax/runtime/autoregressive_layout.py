@@ -3,7 +3,8 @@
 The constants are rules of thumb for speed. docs/scheduler.md describes the two layouts.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ from dlmjax.decoding.autoregressive import FEW_SLOTS, Group
 from dlmjax.kernels.arrays import ceil_div, round_up
 from dlmjax.kernels.hardware import COPIED_ROWS
 from dlmjax.models.attention import Cache
-from dlmjax.runtime import devices, extension, memory, planning
+from dlmjax.runtime import devices, extension, ledger, memory, planning
 from dlmjax.runtime.autoregressive_keeping import keeps_cache
 from dlmjax.runtime.engine import Engine
 from dlmjax.runtime.generation import Job
@@ -41,8 +42,8 @@ class Layout(NamedTuple):
     """How many groups one prefill of a prompt fills."""
     capacity: int
     """The positions in a group's cache: the prompt's, and its sample's if that has no own."""
-    longest_prompt: int
-    """No prefill is padded past this length's own padding."""
+    prompt_width: int
+    """The longest prompt, padded."""
 
     def shapes(self, engine: Engine, *leading: int) -> Group:
         """Returns the shapes of a device's groups, with `leading` axes before them."""
@@ -78,24 +79,67 @@ class _Demand(NamedTuple):
     def padded(self, positions: int) -> int:
         return extension.capacity(positions) if self.grows else planning.padded_length(positions)
 
-    @property
-    def widest_prefill(self) -> int:
-        return self.prompt_width if self.grows else self.longest_prompt
-
 
 def lay_out(
-    engine: Engine, sampler_length: int, requests: Sequence[Sequence[Job]], batch_size: int | None
+    engine: Engine,
+    sampler_length: int,
+    requests: Sequence[Sequence[Job]],
+    batch_size: int | None,
+    compiled_in: Hashable,
 ) -> Layout:
     """Chooses the layout of the slots for a bucket of requests, within the free memory.
 
-    Many short samples of a long prompt share its cache. Others do better with a copy each.
+    Several requests may take one that has run before with the same `compiled_in`. A lone request
+    never does, since its latency is what counts.
     """
     demand = _demand(engine, sampler_length, requests)
+    best = _best_layout(engine, demand, batch_size)
+    if len(requests) == 1:
+        return best
+
+    def extra_flops(earlier: Layout) -> float:
+        if not (_can_replace(earlier, best) and _fits(engine, demand, earlier)):
+            return math.inf
+        return _flops(engine, demand, earlier) - _flops(engine, demand, best)
+
+    key = engine.config, sampler_length, compiled_in, batch_size
+    return engine.programs.layouts.choose(key, best, extra_flops)
+
+
+def _best_layout(engine: Engine, demand: _Demand, batch_size: int | None) -> Layout:
+    """Lets many short samples of a long prompt share its cache. Others do better with a copy."""
     most_slots = batch_size or devices.saturating_positions(engine.config)
     slots = min(most_slots, demand.prompts * demand.samples)
     if demand.samples >= _SAMPLES_PER_SLOT and demand.longest_prompt > demand.new_tokens:
         return _shared_prompts(engine, demand, slots, is_asked_for=bool(batch_size))
     return _copied_prompts(engine, demand, slots, is_asked_for=bool(batch_size))
+
+
+def _can_replace(earlier: Layout, best: Layout) -> bool:
+    """Says whether a layout groups its slots as the best one does, and is nowhere smaller."""
+
+    def grouping(layout: Layout) -> tuple[int, int, bool]:
+        return layout.group_size, layout.copies, bool(layout.own_capacity)
+
+    sizes = zip(earlier, best, strict=True)
+    return grouping(earlier) == grouping(best) and all(own >= other for own, other in sizes)
+
+
+def _fits(engine: Engine, demand: _Demand, layout: Layout) -> bool:
+    """Says whether a layout that was chosen for another demand fits the free memory."""
+    demand = demand._replace(prompts=layout.groups, positions=layout.capacity + layout.own_capacity)
+    group_bytes = memory.cache_bytes(engine.config, engine.dtype, layout.capacity)
+    group_bytes += layout.group_size * _slot_bytes(engine, demand, layout.own_capacity)
+    total = layout.groups * group_bytes + _prefill_bytes(engine, demand)
+    return bool(memory.count_that_fits(1, total, least=0))
+
+
+def _flops(engine: Engine, demand: _Demand, layout: Layout) -> int:
+    """Estimates the token passes' work in a layout, its idle slots and padding included."""
+    slots = round_up(demand.prompts * demand.samples, layout.groups * layout.group_size)
+    tokens = slots * demand.new_tokens
+    attended = tokens * (layout.capacity + layout.own_capacity)
+    return ledger.flops(engine.config, positions=tokens, attended=attended, predicted=tokens)
 
 
 def _demand(engine: Engine, sampler_length: int, requests: Sequence[Sequence[Job]]) -> _Demand:
@@ -140,7 +184,7 @@ def _shared_prompts(engine: Engine, demand: _Demand, slots: int, is_asked_for: b
     wanted_groups = min(demand.prompts, slots // group_size)
     group_bytes = prompt_bytes + group_size * slot_bytes
     groups = memory.count_that_fits(wanted_groups, group_bytes, least=1, reserved=prefill_bytes)
-    return Layout(groups, group_size, own_capacity, 1, demand.prompt_width, demand.widest_prefill)
+    return Layout(groups, group_size, own_capacity, 1, demand.prompt_width, demand.prompt_width)
 
 
 def _copied_prompts(engine: Engine, demand: _Demand, slots: int, is_asked_for: bool) -> Layout:
@@ -155,7 +199,7 @@ def _copied_prompts(engine: Engine, demand: _Demand, slots: int, is_asked_for: b
     reserved = _prefill_bytes(engine, demand)
     slots = memory.count_that_fits(slots, slot_bytes, least=least, reserved=reserved)
     most_copies = max(1, slots // min(demand.prompts, _SLOTS_PER_COPY))
-    return Layout(slots, 1, 0, min(demand.samples, most_copies), capacity, demand.widest_prefill)
+    return Layout(slots, 1, 0, min(demand.samples, most_copies), capacity, demand.prompt_width)
 
 
 def _slot_bytes(engine: Engine, demand: _Demand, cached_positions: int) -> int:

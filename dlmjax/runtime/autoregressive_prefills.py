@@ -138,8 +138,7 @@ class PrefillPlanner:
             yield self.store_call(each, groups, group_shapes(engine, cache, [], count, size))
 
     def _width(self, prompt: Prompt) -> int:
-        longest = self._layout.longest_prompt
-        return planning.prefill_width(len(prompt.ids), longest, self._saturating)
+        return planning.prefill_width(len(prompt.ids), self._layout.prompt_width, self._saturating)
 
     def _full_shape(self, width: int) -> Shape:
         return Shape(min(self._most_prefilled, ceil_div(self._saturating, width)), width)

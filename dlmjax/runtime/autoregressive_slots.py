@@ -68,7 +68,7 @@ class AutoregressiveSlots(Slots):
         self._draw, self._numbers = tracing.split(sampler.draw)
         if keeps := any(keeps_cache(jobs[0]) for jobs in requests):
             kept_caches.open_pool(engine)
-        self._layout = layout = lay_out(engine, sampler.length, requests, batch_size)
+        self._layout = layout = lay_out(engine, sampler.length, requests, batch_size, self._draw)
         super().__init__(engine, endings, sampler, (layout.groups, layout.group_size))
         counts = dict.fromkeys(("written", "earlier", "max_tokens", "pause_at"), ())
         self.state = self.idle_state(Sample, sampler.length, tokens=(sampler.length,), **counts)
