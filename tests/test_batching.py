@@ -215,7 +215,7 @@ def test_a_requests_own_length_gives_what_that_sampler_length_gives(samples):
         cost = replace(generation.cost, seconds=0, computed_positions=0)
         return replace(generation, cost=cost)
 
-    for index, (prompt, _, length) in enumerate(requests):
+    for index, (prompt, length) in enumerate(zip(prompts, lengths, strict=True)):
         [alone] = model.generate([prompt], replace(sampler, length=length), samples=samples, seed=7)
         assert list(map(whole, together[index])) == list(map(whole, alone))
     assert (len(together[3][0].ids), together[3][0].finish) == (2, "length")

@@ -47,7 +47,9 @@ def test_beam_qwen_fetches_the_weights_once_for_each_token_and_reward_pass():
     beam, row = first_steps("beam-qwen", Ceilings(flops=1e30, bytes=1e9))
     written = PROMPT + 1 + STEPS * CANDIDATES * 39
     assert row["cost"]["positions"] == PROBLEMS * (written + PROMPT + CANDIDATES * 80)
-    assert row["cost"]["positions"] >= 0.85 * row["cost"]["computed_positions"]
+    # Both models pad the prompt to 256, and nothing is read twice.
+    padding = row["cost"]["computed_positions"] - row["cost"]["positions"]
+    assert padding < PROBLEMS * (2 * (256 - PROMPT) + 16)
 
     def fetched(config):
         return memory.weight_bytes(config, "float32") - 4 * config.vocab_size * config.width

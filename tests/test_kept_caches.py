@@ -140,7 +140,7 @@ def test_the_least_recently_used_goes_first_and_rows_in_use_stay(prm):
 
 def test_models_get_equal_pools_and_a_fourth_replaces_the_stalest(prm, monkeypatch):
     def free_bytes():
-        return 2**24 - sum(each.bytes for each in kept_caches._pools.values())
+        return 2**24 - kept_caches.held_bytes()
 
     monkeypatch.setattr(devices, "free_bytes", free_bytes)
     weights = dict(prm.weights)

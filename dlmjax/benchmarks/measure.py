@@ -15,6 +15,7 @@ from dlmjax.benchmarks.workloads import Call, Workload
 from dlmjax.files import Json
 from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import in_fp8, random_weights
+from dlmjax.runtime import kept_caches
 from dlmjax.runtime.ledger import Cost, scoring_cost
 from dlmjax.runtime.model import Model
 from dlmjax.runtime.scoring import MarkedTrace
@@ -44,6 +45,7 @@ def measure(
     for name, workload in workloads.items():
         configs = {config for call in workload.calls for config in call.configs}
         models = {config: models[config] for config in configs & models.keys()}
+        kept_caches.release_all()
         gc.collect()
         models |= {config: random_model(config, dtype) for config in configs - models.keys()}
         yield {"workload": name} | _measure(models, workload, repeats, dtype, ceilings)
@@ -111,6 +113,7 @@ def _measure(
             break
     warm, floors = (np.array(each[1:]) / workload.units for each in (seconds, floors))
     weights = sum(weight.nbytes for model in models.values() for weight in model.weights.values())
+    largest_call = max(model.programs.peak_bytes for model in models.values())
     return {
         "seconds": float(np.median(warm)),
         "range": [warm.min(), warm.max()],
@@ -118,7 +121,7 @@ def _measure(
         "units": workload.units,
         "floor_seconds": float(np.median(floors)),
         "compile_seconds": compile_seconds() - compiled_before,
-        "peak_bytes": weights + max(model.programs.peak_bytes for model in models.values()),
+        "peak_bytes": weights + kept_caches.held_bytes() + largest_call,
         "tokens": sum(each.tokens for each in work),
         "cost": vars(sum((each.cost for each in work), Cost())),
     }

@@ -124,6 +124,11 @@ def pool_of(engine: Engine) -> Pool | None:
     return _pools.get(engine.programs)
 
 
+def held_bytes() -> int:
+    """Returns what all models' pools take on one device."""
+    return sum(pool.bytes for pool in _pools.values())
+
+
 def release_all() -> bool:
     """Frees every model's pool, for work that needs the memory. It says whether there was any."""
     had_any = bool(_pools)
@@ -138,7 +143,7 @@ def read(arrays: Cache, rows: Int[Array, "size capacity"]) -> Cache:
 
 def _pool_size(engine: Engine) -> int:
     """Returns a new pool's rows: one of a few sizes, so that other runs find its programs."""
-    allowed = int(_SHARE * (devices.free_bytes() + sum(pool.bytes for pool in _pools.values())))
+    allowed = int(_SHARE * (devices.free_bytes() + held_bytes()))
     if not devices.has_accelerator():
         allowed = min(allowed, _MOST_BYTES_ON_CPU)
     rows = min(allowed // _row_bytes(engine), _MOST_ROWS)
