@@ -6,22 +6,17 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int
 
-from dlmjax.decoding import chunks
+from dlmjax.decoding import chunks, filling
 from dlmjax.decoding.chunks import TokenRoles
-from dlmjax.decoding.confidences import Proposal
-from dlmjax.decoding.fill_rules import Block, Schedule
 from dlmjax.decoding.packed_state import PackedState, pack
+from dlmjax.decoding.rollout import GIVEN, UNFILLED, Rollout
 from dlmjax.decoding.samplers import Diffusion
 from dlmjax.models.attention import Cache
 from dlmjax.models.config import ModelConfig
 from dlmjax.models.transformer import Transformer
 from dlmjax.models.weights import Weights, assemble
-
-UNFILLED = -1
-GIVEN = -2
-"""Where blocks are aligned, the prompt's part of the first one, and all past the last."""
 
 PassKind = Literal["first", "full", "commit", "window"]
 
@@ -32,30 +27,24 @@ class Pass(NamedTuple):
     A `full` pass covers the canvas and rewrites the cache, and a `first` pass is one full pass for
     rollouts that still have the same canvas. A `window` starts at the active block, and reads the
     cache for the rest. A `commit` is a window over the block before too, whose final keys and
-    values it keeps.
+    values it keeps. For a rollout that resumes inside a block, a `full` or `first` pass fills
+    nothing, and rebuilds the cache as the block's opening left it.
     """
 
     kind: PassKind
     width: int
 
 
-class Rollout(NamedTuple):
-    """One slot's state: its canvas, its progress, and the flags of `chunks.SlotState`."""
+class Resident(NamedTuple):
+    """What stays on the device between chunks, with a row for each slot."""
 
-    canvas: Int[Array, "capacity"]
-    """The prompt, the positions to fill, then padding."""
-    prompt_length: Int[Array, ""]
-    filled_at: Int[Array, "span"]
-    """From the first block on, the step that filled each position, or UNFILLED or GIVEN."""
-    passes: Int[Array, ""]
-    block_passes: Int[Array, ""]
-    key: UInt32[Array, "2"]
-    live: Bool[Array, ""]
-    needs_check: Bool[Array, ""]
-    non_finite: Bool[Array, ""]
+    cache: Cache
+    rule_states: Any
 
 
-_FIRST_PASS_AXES: Any = Rollout(None, None, None, 0, 0, 0, 0, 0, 0)  # type: ignore[arg-type]
+# The rollouts of a `first` pass are alike in these fields, which are all that the model reads.
+_SHARED_FIELDS = ("canvas", "prompt_length", "end", "filled_at", "settled")
+_FIRST_PASS_AXES: Any = Rollout._make(None if f in _SHARED_FIELDS else 0 for f in Rollout._fields)
 
 
 class ChunkInput(NamedTuple):
@@ -67,6 +56,8 @@ class ChunkInput(NamedTuple):
     is_served: Bool[Any, "slots"]
     rows: Int[Any, "size"] | None
     """The slots to compute, padded with numbers past the last. None computes all in place."""
+    numbers: list[Any]
+    """Those that `tracing.split` took out of the sampler."""
 
 
 ChunkOutput = PackedState[tuple[Rollout, Array]]
@@ -76,27 +67,31 @@ ChunkOutput = PackedState[tuple[Rollout, Array]]
 def run_chunk(
     weights: Weights,
     roles: TokenRoles,
-    cache: Cache,
+    resident: Resident,
     last: ChunkOutput,
     packed: PackedState[ChunkInput],
     *,
     config: ModelConfig,
     sampler: Diffusion,
     shape: Pass,
-) -> tuple[ChunkOutput, Cache]:
+) -> tuple[ChunkOutput, Resident]:
     """Runs passes of one shape on the slots that it serves."""
     given = packed.unpack()
     choose = jax.vmap(chunks.select)
     state = choose(given.is_current, given.rollouts, last.unpack()[0])
-    state = state._replace(needs_check=jnp.zeros_like(state.needs_check))
+    state = state._replace(
+        needs_check=jnp.zeros_like(state.needs_check), rule_state=resident.rule_states
+    )
     rollouts = state._replace(live=state.live & given.is_served)
     if given.rows is not None:
         rollouts = chunks.take(rollouts, given.rows)
         rollouts = rollouts._replace(live=rollouts.live & (given.rows < len(state.live)))
-    step = partial(_step, assemble(config, weights), sampler, roles, shape)
-    rollouts, cache, passes = _run_passes(step, sampler, shape, rollouts, cache, given.rows)
-    advanced = chunks.store(state, given.rows, rollouts)
-    return pack((choose(given.is_served, advanced, state), passes)), cache
+    step = partial(_step, assemble(config, weights), sampler, given.numbers, roles, shape)
+    rollouts, cache, passes = _run_passes(
+        step, sampler, shape, rollouts, resident.cache, given.rows
+    )
+    state = choose(given.is_served, chunks.store(state, given.rows, rollouts), state)
+    return pack((state._replace(rule_state=None), passes)), Resident(cache, state.rule_state)
 
 
 def _run_passes(
@@ -116,8 +111,8 @@ def _run_passes(
     if shape.kind == "first":
         # vmap computes once what depends on unmapped arguments alone.
         step = jax.vmap(one_step, (_FIRST_PASS_AXES, 0))
-        fields = zip(rollouts, _FIRST_PASS_AXES, strict=True)
-        rollouts = Rollout(*(field[0] if axis is None else field for field, axis in fields))
+        shared = {name: getattr(rollouts, name)[0] for name in _SHARED_FIELDS}
+        rollouts = rollouts._replace(**shared)
     elif shape.kind != "full" or rows is None:
         own = cache if rows is None else chunks.take(cache, rows)
     if sampler.cache != "none" and shape.kind != "window":
@@ -127,50 +122,91 @@ def _run_passes(
         passes = jnp.int32(count := sampler.passes_per_block - 1)
         rollouts, own = jax.lax.fori_loop(0, count, lambda _, held: step(*held), (rollouts, own))
     else:
-        rollouts, own, passes = chunks.repeat(step, partial(_is_running, shape), rollouts, own)
+        rollouts, own, passes = chunks.repeat(
+            step, partial(_is_running, sampler, shape), rollouts, own
+        )
     # Each window pass overwrites all that the last one wrote, so a copy need not be stored back.
     return rollouts, own if rows is None else cache, passes
 
 
-def _is_running(shape: Pass, rollout: Rollout) -> Array:
-    """Says whether a rollout takes part. It sits out windows until its block has been opened."""
-    return rollout.live & (rollout.block_passes > 0) if shape.kind == "window" else rollout.live
+def _is_running(sampler: Diffusion, shape: Pass, rollout: Rollout) -> Array:
+    """Says whether a pass fills anything. Windows are for open blocks, and the rest open them."""
+    if sampler.cache == "none":
+        return rollout.live
+    return rollout.live & ((rollout.block_passes > 0) == (shape.kind == "window"))
 
 
 def _step(
     model: Transformer,
     sampler: Diffusion,
+    numbers: list[Array],
     roles: TokenRoles,
     shape: Pass,
     rollout: Rollout,
     cache: Cache,
 ) -> tuple[Rollout, Cache]:
     """Runs one pass for one rollout, and fills some of its active block."""
-    number = jnp.argmax(rollout.filled_at == UNFILLED) // sampler.block
-    start = sampler.origin(rollout.prompt_length) + number * sampler.block
+    start = sampler.origin(rollout.prompt_length)
+    start += filling.active_block(sampler, rollout) * sampler.block
+    predicted = _predicted_offsets(sampler, rollout)
     if shape.kind in ("first", "full"):
-        logits, cache = _full_pass(model, sampler, rollout, start, shape.width, cache)
+        canvas = _canvas_at_opening(model.config, sampler, rollout, start)[: shape.width]
+        logits, cache = _full_pass(model, sampler, rollout, canvas, start + predicted, cache)
     else:
         behind = sampler.block if shape.kind == "commit" else 0
         positions = jnp.maximum(start - behind, 0) + jnp.arange(shape.width)
-        length = sampler.end(rollout.prompt_length)
-        rows = _predicting_rows(model.config, behind + jnp.arange(sampler.block))
-        logits, cache = model.window_pass(rollout.canvas[positions], positions, length, cache, rows)
-    advanced = _fill(sampler, roles, rollout, number, logits)
-    return chunks.select(_is_running(shape, rollout), advanced, rollout), cache
+        ids, rows = rollout.canvas[positions], _predicting_rows(model.config, behind + predicted)
+        logits, cache = model.window_pass(ids, positions, rollout.end, cache, rows)
+    advanced = filling.fill(sampler, model.config.mask_id, numbers, roles, rollout, logits)
+    return chunks.select(_is_running(sampler, shape, rollout), advanced, rollout), cache
+
+
+def _predicted_offsets(sampler: Diffusion, rollout: Rollout) -> Int[Array, "rows"]:
+    """Returns the positions that reach the vocabulary, counted from the active block's start."""
+    offsets = jnp.arange(sampler.block)
+    if not sampler.looks_ahead:
+        return offsets
+    number = filling.active_block(sampler, rollout)
+    has_masks = jnp.any(rollout.filled_at.reshape(-1, sampler.block) == UNFILLED, axis=1)
+    following = jnp.argmax(has_masks & (jnp.arange(len(has_masks)) > number))
+    return jnp.append(offsets, jnp.maximum(following - number, 0) * sampler.block + offsets)
+
+
+def _canvas_at_opening(
+    config: ModelConfig, sampler: Diffusion, rollout: Rollout, start: Array
+) -> Int[Array, "capacity"]:
+    """Returns what a full pass reads: with a cache, the canvas before its block had any pass."""
+    if sampler.cache == "none":
+        return rollout.canvas
+    is_written = (jnp.arange(len(rollout.canvas)) >= start) & ~_is_given(sampler, rollout)
+    return jnp.where(is_written, jnp.array(config.mask_id), rollout.canvas)
+
+
+def _is_given(sampler: Diffusion, rollout: Rollout) -> Bool[Array, "capacity"]:
+    """Marks the prompt, and a `Canvas`'s text after it."""
+    positions = jnp.arange(len(rollout.canvas))
+    is_given = positions < rollout.prompt_length
+    if rollout.tail is None:
+        return is_given
+    offsets = jnp.clip(positions - sampler.origin(rollout.prompt_length), 0, sampler.span - 1)
+    return is_given | (rollout.filled_at[offsets] == GIVEN)
 
 
 def _full_pass(
-    model: Transformer, sampler: Diffusion, rollout: Rollout, start: Array, width: int, kept: Cache
-) -> tuple[Float[Array, "block vocab"], Cache]:
-    """Returns the active block's logits from the whole canvas, guided if the sampler says so."""
-    canvas, length = rollout.canvas[:width], jnp.minimum(sampler.end(rollout.prompt_length), width)
-    rows = _predicting_rows(model.config, start + jnp.arange(sampler.block))
+    model: Transformer,
+    sampler: Diffusion,
+    rollout: Rollout,
+    canvas: Int[Array, "width"],
+    predicted: Int[Array, "rows"],
+    kept: Cache,
+) -> tuple[Float[Array, "rows vocab"], Cache]:
+    """Returns these positions' logits from the whole canvas, guided if the sampler says so."""
+    length, rows = jnp.minimum(rollout.end, len(canvas)), _predicting_rows(model.config, predicted)
     if not sampler.guidance:
         logits, cache = model.full_pass(canvas, length, rows, kept)
         return logits, [] if sampler.cache == "none" else cache
-    in_prompt = jnp.arange(width) < rollout.prompt_length
-    unprompted = jnp.where(in_prompt, jnp.array(model.config.mask_id), canvas)
+    is_given = _is_given(sampler, rollout)[: len(canvas)]
+    unprompted = jnp.where(is_given, jnp.array(model.config.mask_id), canvas)
     both = jnp.stack([canvas, unprompted]), jnp.stack([length, length])
     (guided, unguided), _ = jax.vmap(partial(model.full_pass, rows=rows))(*both)
     return unguided + (sampler.guidance + 1) * (guided - unguided), []
@@ -179,73 +215,3 @@ def _full_pass(
 def _predicting_rows(config: ModelConfig, positions: Array) -> Array:
     """Returns the outputs that predict these positions: for Dream, those just before them."""
     return jnp.maximum(positions - 1, 0) if config.shifted else positions
-
-
-@partial(jax.jit, static_argnums=0)  # Passes of every width share one trace of it.
-def _fill(
-    sampler: Diffusion,
-    roles: TokenRoles,
-    rollout: Rollout,
-    number: Array,
-    logits: Float[Array, "block vocab"],
-) -> Rollout:
-    """Fills at least one position of block `number`, which is why every rollout ends."""
-    offsets = number * sampler.block + jnp.arange(sampler.block)
-    masked = rollout.filled_at[offsets] == UNFILLED
-    keys = jax.random.split(chunks.step_key(rollout.key, 2 * rollout.passes), (sampler.block, 2))
-    origin = sampler.origin(rollout.prompt_length)
-    indices = origin + offsets - rollout.prompt_length
-    propose = jax.vmap(partial(_propose, sampler, roles))
-    tokens, confidence, is_finite = propose(logits, keys, indices)
-    if sampler.defer_end:
-        is_end = roles.ends_text[tokens]
-        confidence = jnp.where(is_end & jnp.any(masked & ~is_end), -jnp.inf, confidence)
-
-    block_key = chunks.step_key(rollout.key, 2 * number + 1)
-    block = Block(masked, confidence, rollout.block_passes, block_key)
-    chosen = masked & sampler.fill(block)
-    chosen = jnp.where(chosen.any(), chosen, block.best(1))
-    step = rollout.passes
-    if isinstance(sampler.fill, Schedule):
-        step = number * sampler.fill.steps + sampler.fill.current_step(block)
-
-    def write(array: Array, at: Array, values: Array) -> Array:
-        return array.at[at].set(jnp.where(chosen, values, array[at]), unique_indices=True)
-
-    canvas = write(rollout.canvas, origin + offsets, tokens)
-    filled_at = write(rollout.filled_at, offsets, step)
-    answer = jax.lax.dynamic_slice_in_dim(canvas, origin, sampler.span)
-    settled = _settled(filled_at)
-    is_block_done = ~jnp.any(masked & ~chosen)
-    has_ended = jnp.any(settled & roles.ends_work[answer])
-    if sampler.end_check != "pass":
-        wrote_end = jnp.any(chosen & roles.ends_work[tokens]) & (sampler.end_check == "end_token")
-        has_ended &= is_block_done | wrote_end
-    may_stop = settled & ~_settled(rollout.filled_at) & roles.may_stop[answer]
-    non_finite = ~is_finite.all() | jnp.any(masked & jnp.isnan(confidence))
-    return rollout._replace(
-        canvas=canvas,
-        filled_at=filled_at,
-        passes=rollout.passes + 1,
-        block_passes=jnp.where(is_block_done, 0, rollout.block_passes + 1),
-        live=jnp.any(filled_at == UNFILLED) & ~has_ended & ~non_finite,
-        needs_check=rollout.needs_check | may_stop.any(),
-        non_finite=non_finite,
-    )
-
-
-def _propose(
-    sampler: Diffusion, roles: TokenRoles, logits: Array, keys: Array, index: Array
-) -> tuple[Array, Array, Array]:
-    """Returns one position's drawn token, its confidence, and whether its logits are finite."""
-    draw_key, confidence_key = keys
-    token = sampler.draw.sample(logits, draw_key, roles.allowed_at(index))
-    proposal = Proposal(token, logits, sampler.draw.probabilities(logits), confidence_key)
-    return token, sampler.confidence(proposal), jnp.isfinite(logits).all()
-
-
-def _settled(filled_at: Array) -> Bool[Array, "span"]:
-    """Marks the filled positions with no mask before them."""
-    positions = jnp.arange(len(filled_at))
-    first_mask = jnp.min(positions, where=filled_at == UNFILLED, initial=len(filled_at))
-    return (positions < first_mask) & (filled_at != GIVEN)

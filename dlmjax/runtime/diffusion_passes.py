@@ -4,29 +4,25 @@ Work is counted in positions. The constants are rules of thumb for speed. docs/s
 worked example.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dlmjax.decoding.diffusion import UNFILLED, Pass, PassKind, Rollout
+from dlmjax.decoding.diffusion import Pass, PassKind
+from dlmjax.decoding.rollout import UNFILLED, Rollout
 from dlmjax.decoding.samplers import Diffusion
-from dlmjax.kernels.arrays import balanced_batch_size, ceil_div, round_up
-from dlmjax.runtime import devices, memory, planning
+from dlmjax.kernels.arrays import ceil_div, round_up
+from dlmjax.runtime import devices
+from dlmjax.runtime.diffusion_layout import WIDTHS, Layout, cheap_padding
+from dlmjax.runtime.diffusion_rollouts import end_of
 from dlmjax.runtime.engine import Engine
-from dlmjax.runtime.slots import Job
+from dlmjax.runtime.generation import Job
 
-# Passes come in about this many widths up to the widest, each of which is a compilation.
-_WIDTHS = 16
-# A prompt's rollouts wait until they can start together, so they take one slot in this many.
-_SLOTS_PER_COPY = 4
 # A run with this many slots is long enough to repay compiling passes of more sizes.
 _MANY_SLOTS = 16
 # A pass's fixed cost, as a share of the positions that saturate the device.
 _OVERHEAD_SHARE = 1 / 4
-# Padding of up to this share of them is small beside that, and cheaper than another compilation.
-_CHEAP_PADDING_SHARE = 1 / 16
 
 Needs = dict[PassKind, Any]
 """For each kind of pass, the positions that each slot needs of it, or 0."""
@@ -43,58 +39,38 @@ class PlannedPass(NamedTuple):
 
 
 class PassPlanner:
-    """Sizes the slots for a bucket of requests, and then chooses each pass to run on them."""
-
-    capacity: int
-    """The positions in a slot's canvas and cache."""
-    slots: int
-    """How many a device has."""
-    copies: int
-    """How many rollouts of a prompt share their first pass."""
+    """Chooses each pass to run on a set of slots."""
 
     def __init__(
-        self,
-        engine: Engine,
-        sampler: Diffusion,
-        requests: Sequence[Sequence[Job]],
-        batch_size: int | None,
+        self, engine: Engine, sampler: Diffusion, requests: Sequence[Sequence[Job]], layout: Layout
     ) -> None:
         self._sampler = sampler
         self._saturating = devices.saturating_positions(engine.config)
-        self._cheap_padding = int(self._saturating * _CHEAP_PADDING_SHARE)
-        self._prompt_lengths = np.unique([len(jobs[0].prompt) for jobs in requests])
-        prompts = ceil_div(len(requests), engine.device_count)
-        rollouts = ceil_div(sum(map(len, requests)), engine.device_count)
-
-        # Calls of one prompt each come in series, and can share programs if they share a capacity.
-        longest_canvas = int(sampler.origin(self._prompt_lengths[-1])) + sampler.span
-        self.capacity = planning.bucket_size(longest_canvas, per_doubling=2 if prompts == 1 else 16)
-        self._full_width_step = self._choose_full_width_step(prompts)
-
-        slots = balanced_batch_size(rollouts, self._most_slots(engine, rollouts, batch_size))
-        most_copies = max(1, slots // min(prompts, _SLOTS_PER_COPY))
-        self.copies = 1 if sampler.cache == "none" else min(most_copies, max(map(len, requests)))
-        self.slots = slots - slots % self.copies
+        self._cheap_padding = cheap_padding(engine.config)
+        self._prompt_lengths = np.array([len(jobs[0].prompt) for jobs in requests])
+        self._ends = np.array([end_of(jobs[0], sampler) for jobs in requests])
+        self._settled = np.array([_settled(jobs[0]) for jobs in requests])
+        self.capacity, self.slots, self.copies, self._full_width_step, is_one_prompt = layout
 
         # With a known number of passes a block, slots that start together stay together.
         self._in_lockstep = sampler.passes_per_block is not None
-        self._may_serve_all = self._in_lockstep or prompts == 1
+        self._may_serve_all = self._in_lockstep or is_one_prompt
         self._has_more_sizes = self.slots >= _MANY_SLOTS and not self._in_lockstep
 
     def first(self, state: Rollout, rows: Sequence[list[int]]) -> PlannedPass:
         """Returns the pass that starts one prompt's rollouts, in `rows`, on each device."""
-        prompt = max(state.prompt_length[device, own[0]] for device, own in enumerate(rows) if own)
-        width = self._padded("full", self._full_width(prompt))
+        widths = self._full_width(state.prompt_length, state.end, state.settled)
+        width = self._padded("full", max(widths[at, own[0]] for at, own in enumerate(rows) if own))
         return PlannedPass(Pass("first", int(width)), self.copies, rows)
 
     def best(
-        self, state: Rollout, running: Pass | None, in_flight: np.ndarray
+        self, state: Rollout, has_cache: np.ndarray, running: Pass | None, in_flight: np.ndarray
     ) -> PlannedPass | None:
         """Returns the pass that does the most needed positions for its time.
 
         While another is `running` on the slots `in_flight`, None says to wait for its result.
         """
-        needs, is_unknown = self._needs(state, running, in_flight)
+        needs, is_unknown = self._needs(state, has_cache, running, in_flight)
         overhead = self._saturating * _OVERHEAD_SHARE
 
         def efficiency(option: tuple[PlannedPass, int]) -> float:
@@ -116,10 +92,12 @@ class PassPlanner:
         """Yields the passes, with their sizes, that a run which needs this one will likely need."""
         sampler = self._sampler
         serves_all = self._in_lockstep if plan.shape.kind == "first" else plan.size == self.slots
-        full = self._full_width(self._prompt_lengths)
+        full = self._full_width(self._prompt_lengths, self._ends, self._settled)
         widths: Needs = {"full": full}
         if sampler.cache != "none":
-            widths["window"] = self._window_width(np.arange(0, sampler.span, sampler.block))
+            widths["window"] = self._window_width(
+                np.arange((self._ends - self._prompt_lengths).max(), 0, -sampler.block)
+            )
         if sampler.cache == "blocks":
             widths["commit"] = np.array([2 * sampler.block])
         if self.copies > 1:
@@ -154,56 +132,51 @@ class PassPlanner:
                     yield PlannedPass(shape, size, rows), needed.sum()
 
     def _needs(
-        self, state: Rollout, running: Pass | None, in_flight: np.ndarray
+        self, state: Rollout, has_cache: np.ndarray, running: Pass | None, in_flight: np.ndarray
     ) -> tuple[Needs, np.ndarray]:
         """Predicts what the slots will need after the running pass, and says for which it cannot.
 
         A block is open once its first pass has run. Only window passes are then left for it.
         """
-        sampler, full = self._sampler, self._full_width(state.prompt_length)
+        sampler = self._sampler
+        full = self._full_width(state.prompt_length, state.end, state.settled)
         if sampler.cache == "none":
             return {"full": full * (state.live & ~in_flight)}, in_flight
-        live, is_open = np.asarray(state.live), np.asarray(state.block_passes > 0)
-        unfilled = np.asarray(state.filled_at == UNFILLED).reshape(*live.shape, -1, sampler.block)
-        blocks_left = unfilled.any(axis=-1)
-        block, is_unknown = blocks_left.argmax(axis=-1), np.zeros_like(live)
+        live, is_open = np.asarray(state.live), has_cache & np.asarray(state.block_passes > 0)
+        block, is_unknown = np.asarray(state.settled) // sampler.block, np.zeros_like(live)
         if running and running.kind != "window":
             is_open = is_open | in_flight  # If that pass finishes the block, the slot sits out.
         elif self._in_lockstep:
             finishing = in_flight & is_open
-            live = live & ~(finishing & (blocks_left.sum(axis=-1) == 1))
+            # Those that will end or pause with this block need nothing more.
+            offsets = np.arange(sampler.span)
+            is_later = offsets >= (block[..., None] + 1) * sampler.block
+            is_wanted = is_later & (offsets < state.pause_at[..., None])
+            has_more = np.any(is_wanted & (state.filled_at == UNFILLED), axis=-1)
+            live = live & (has_more | ~finishing)
             block, is_open = block + finishing, is_open & ~finishing
         else:
             is_unknown = in_flight & is_open
             live = live & ~is_unknown
-        commits = (state.passes > 0) & (sampler.cache == "blocks")
+        commits = has_cache & (sampler.cache == "blocks")
+        left = state.end - state.prompt_length - block * sampler.block
         needs: Needs = {
             "full": full * (live & ~is_open & ~commits),
             "commit": 2 * sampler.block * (live & ~is_open & commits),
-            "window": self._window_width(block * sampler.block) * (live & is_open),
+            "window": self._window_width(left) * (live & is_open),
         }
         return needs, is_unknown
 
-    def _full_width(self, prompt_length: Any) -> Any:
-        """Returns a full pass's positions: the canvas, or up to an exact cache's first block."""
+    def _full_width(self, prompt_length: Any, end: Any, settled: Any) -> Any:
+        """Returns a full pass's positions: the canvas, or up to an exact cache's active block."""
         sampler = self._sampler
         if sampler.cache == "blocks":
-            return sampler.origin(prompt_length) + sampler.block
-        return sampler.end(prompt_length)
+            return sampler.origin(prompt_length) + round_up(settled + 1, sampler.block)
+        return end
 
-    def _window_width(self, finished: np.ndarray) -> np.ndarray:
-        """Returns the positions in a window pass, given those in the finished blocks."""
-        sampler = self._sampler
-        if sampler.cache == "prefix":
-            return sampler.span - finished
-        return np.full_like(finished, sampler.block)
-
-    def _choose_full_width_step(self, prompts: int) -> int:
-        """Returns the power of two that the widths of full passes are multiples of."""
-        step = max(self._cheap_padding, self.capacity // (2 * _WIDTHS))
-        if prompts > 1:  # Each of their widths would be a compilation.
-            step *= 2
-        return 2 ** round(math.log2(max(planning.LEAST_STEP, step)))
+    def _window_width(self, left: np.ndarray) -> np.ndarray:
+        """Returns the positions in a window pass, given those from the active block to the end."""
+        return left if self._sampler.cache == "prefix" else np.full_like(left, self._sampler.block)
 
     def _padded(self, kind: PassKind, needs: Any) -> Any:
         """Rounds needed positions up to the widths that passes of this kind come in."""
@@ -211,7 +184,7 @@ class PassPlanner:
         if kind == "full":
             return np.minimum(self.capacity, round_up(needs, self._full_width_step))
         if sampler.cache == "prefix":
-            least_step = max(self._cheap_padding, ceil_div(sampler.span, _WIDTHS))
+            least_step = max(self._cheap_padding, ceil_div(sampler.span, WIDTHS))
             return np.minimum(sampler.span, round_up(needs, round_up(least_step, sampler.block)))
         return needs
 
@@ -235,21 +208,6 @@ class PassPlanner:
             sizes.add(2 * enough)
         return sorted({min(size, self.slots) for size in sizes})
 
-    def _most_slots(self, engine: Engine, rollouts: int, batch_size: int | None) -> int:
-        """Returns enough slots to keep a device busy in every kind of pass, if they fit in it."""
-        config, dtype, sampler = engine.config, engine.dtype, self._sampler
-        enough = ceil_div(devices.busy_positions(config), self.capacity)
-        canvases = 2 if sampler.guidance else 1
-        slot_bytes = canvases * memory.pass_bytes(config, dtype, self.capacity, sampler.block)
-        if sampler.cache != "none":
-            enough_for_windows = ceil_div(self._saturating, sampler.block)
-            enough = max(enough, enough_for_windows)
-            # A pass over some of the slots works on a copy of their caches.
-            slot_bytes += 2 * memory.cache_bytes(config, dtype, self.capacity)
-        wanted = min(rollouts, batch_size or enough)
-        return memory.count_that_fits(
-            wanted,
-            slot_bytes,
-            least=wanted if batch_size else 1,
-            reserved=memory.fetched_expert_bytes(config, dtype),
-        )
+
+def _settled(job: Job) -> int:
+    return job.progress.loop.rollout.settled if job.progress else 0

@@ -1,12 +1,9 @@
 """What a generation costs, counted the same way for every model."""
 
 import functools
-
-import numpy as np
+from collections.abc import Sequence
 
 from dlmjax.cost import Cost
-from dlmjax.decoding.diffusion import UNFILLED
-from dlmjax.decoding.fill_rules import Schedule
 from dlmjax.decoding.samplers import Diffusion
 from dlmjax.models.config import ModelConfig
 
@@ -34,17 +31,21 @@ def active_weights(config: ModelConfig) -> int:
 
 
 def autoregressive_cost(
-    config: ModelConfig, prompt: int, tokens: int, pays_for_prompt: bool
+    config: ModelConfig, prompt: int, tokens: int, pays_for_prompt: bool, settled: int = 0
 ) -> Cost:
-    """Returns the cost of `tokens` new tokens, with the prefill's if this sample pays for it."""
+    """Returns the cost of `tokens` new tokens, with the prefill's if this sample pays for it.
+
+    An earlier generation has paid for the first `settled` positions of the prompt.
+    """
     fed = tokens - 1
     own = flops(config, positions=fed, attended=fed * prompt + _triangle(fed), predicted=fed)
-    prefill = flops(config, positions=prompt, attended=_triangle(prompt), predicted=1)
+    attended = _triangle(prompt) - _triangle(settled)
+    prefill = flops(config, positions=prompt - settled, attended=attended, predicted=1)
     shared = pays_for_prompt * prefill
     return Cost(
         steps=tokens,
         passes=fed + pays_for_prompt,
-        positions=fed + pays_for_prompt * prompt,
+        positions=fed + pays_for_prompt * (prompt - settled),
         flops=own + shared,
         prompt_flops=shared,
     )
@@ -60,19 +61,17 @@ def diffusion_cost(
     config: ModelConfig,
     sampler: Diffusion,
     prompt: int,
-    filled_at: np.ndarray,
+    end: int,
+    block_passes: Sequence[int],
+    steps: int,
     pays_for_prompt: bool,
 ) -> Cost:
-    """Returns the cost of a rollout, read from the steps that filled its blocks."""
+    """Returns the cost of a rollout whose canvas ends at `end`, given each block's passes."""
     passes = []
-    for number, steps in enumerate(filled_at.reshape(-1, sampler.block).tolist()):
-        # Every pass fills something, so a block's passes are its distinct steps.
-        if count := len({step for step in steps if step >= 0}):
-            opening, later = _block_passes(config, sampler, prompt, number)
+    for number, count in enumerate(block_passes):
+        if count:
+            opening, later = _block_passes(config, sampler, prompt, end, number)
             passes += [opening, *[later] * (count - 1)]
-    steps = int(filled_at.max()) + 1
-    if isinstance(sampler.fill, Schedule) and UNFILLED not in filled_at:
-        steps = sampler.fill.steps * (sampler.end(prompt) - sampler.origin(prompt)) // sampler.block
     shares_first = sampler.cache != "none"
     charged = passes if pays_for_prompt or not shares_first else passes[1:]
     return Cost(
@@ -85,18 +84,19 @@ def diffusion_cost(
 
 
 def _block_passes(
-    config: ModelConfig, sampler: Diffusion, prompt: int, number: int
+    config: ModelConfig, sampler: Diffusion, prompt: int, end: int, number: int
 ) -> list[tuple[int, int]]:
     """Returns the positions and FLOPs of a block's first pass, and of each later one."""
     block, copies = sampler.block, 2 if sampler.guidance else 1
     start = sampler.origin(prompt) + number * block
-    seen = start + block if sampler.aligned else sampler.end(prompt)
+    seen = start + block if sampler.aligned else end
+    predicted = min(end - start, 2 * block if sampler.looks_ahead else block)
     opening = 2 * block if sampler.cache == "blocks" and number else seen
-    later = {"none": seen, "prefix": seen - start}.get(sampler.cache, block)
+    later = {"none": seen, "prefix": seen - start}.get(sampler.cache, min(block, end - start))
     costs = []
     for width in (opening, later):
         hidden = width * (width - block) // 2 if sampler.aligned else 0
-        work = flops(config, positions=width, attended=width * seen - hidden, predicted=block)
+        work = flops(config, positions=width, attended=width * seen - hidden, predicted=predicted)
         costs.append((copies * width, copies * work))
     return costs
 

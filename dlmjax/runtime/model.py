@@ -1,14 +1,11 @@
 """A model on its devices."""
 
 import functools
-import hashlib
 import os
-import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,32 +15,26 @@ from dlmjax.checkpoints.checkpoint import PARTS_READ_AHEAD, Checkpoint, open_che
 from dlmjax.checkpoints.tokenizer import Tokenizer
 from dlmjax.cost import Cost
 from dlmjax.decoding import presets
-from dlmjax.decoding.samplers import Autoregressive, Diffusion, Sampler, Stop
+from dlmjax.decoding.samplers import Autoregressive, Diffusion, Pause, Sampler, Stop
 from dlmjax.errors import DlmjaxError, require, require_count, require_type
 from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import Weights, assemble, in_fp8
-from dlmjax.runtime import devices, memory, planning, scoring
+from dlmjax.runtime import devices, likelihood, memory, planning, scoring
 from dlmjax.runtime.autoregressive_slots import AutoregressiveSlots
+from dlmjax.runtime.canvases import Canvas
 from dlmjax.runtime.diffusion_slots import DiffusionSlots
 from dlmjax.runtime.endings import Endings
 from dlmjax.runtime.engine import Engine
+from dlmjax.runtime.generation import Finished, Generation, Job
+from dlmjax.runtime.pairs import Pair, PairEncoder
 from dlmjax.runtime.programs import Program, Programs, replicate
-from dlmjax.runtime.scoring import MarkedTrace, Scored
-from dlmjax.runtime.slots import Finished, Generation, Job, Slots
+from dlmjax.runtime.prompts import Prompt, PromptEncoder
+from dlmjax.runtime.requests import Request, buckets, fork_point, make_jobs, numbered_draws
+from dlmjax.runtime.scoring import MarkedTrace, Scored, ScoringState
+from dlmjax.runtime.slots import Slots
 from dlmjax.settings import MAX_SAMPLES
 
 Scorable = tuple[str, Sequence[str]] | MarkedTrace
-Prompt = str | Sequence[int] | np.ndarray
-
-
-class Request(NamedTuple):
-    """A prompt, and the generations wanted of it."""
-
-    prompt: Prompt
-    draws: Sequence[tuple[int, int]]
-    """A seed and a sample number for each generation. With the prompt, they fix its randomness."""
-    length: int | None = None
-    """For an autoregressive sampler, this request's own most new tokens, at most the sampler's."""
 
 
 class Model:
@@ -65,6 +56,7 @@ class Model:
         self.weights = replicate(weights, on)
         self.tokenizer = tokenizer
         self.end_ids = end_ids
+        self._encoder = PromptEncoder(name, config, tokenizer)
         self._activations = str(weights["embedding.weight"].dtype)
         self.dtype = "fp8" if config.fp8 else self._activations
         self.programs = Programs(self._activations, on)
@@ -93,12 +85,13 @@ class Model:
 
         `block_length` replaces the 32 of LLaDA 2.0's attention.
         """
-        model, config, ids = self.on_one_device(), self.config, self._ids(prompt, new_tokens=0)
+        model, config, ids = self.on_one_device(), self.config, self._encoder.ids(prompt)
         if block_length is not None:
             require(config.attention_block, f"{self.name} does not attend block by block")
             require_count("block_length", block_length)
             config = replace(config, attention_block=block_length)
         padded, lengths = planning.padded_batch([[ids]], 1, planning.bucket_size(len(ids)))
+        memory.make_room(memory.pass_bytes(config, self._activations, len(ids), len(ids)))
         call = _LOGITS(model.weights, padded[0], lengths[0], config=config)
         logits, _ = model.programs.start(call)
         logits = model.programs.fetch(logits)[0, : len(ids)]
@@ -107,12 +100,13 @@ class Model:
 
     def generate(
         self,
-        prompts: Sequence[Prompt],
+        prompts: Sequence[Prompt | Canvas],
         sampler: Sampler | None = None,
         *,
         samples: int = 1,
         seed: int = 0,
         batch_size: int | None = None,
+        pause: Pause | None = None,
     ) -> list[list[Generation]]:
         """Returns `samples` generations for each prompt.
 
@@ -120,50 +114,112 @@ class Model:
         taken as they are. The default sampler is greedy, for 64 tokens. `batch_size` is the most
         samples in flight on a device.
         """
-        require(not isinstance(prompts, str), "prompts must be a list: put one prompt in brackets")
+        require(
+            not isinstance(prompts, str | Canvas),
+            "prompts must be a list: put one prompt in brackets",
+        )
         require_count("samples", samples, MAX_SAMPLES)
         sampler = sampler or presets.greedy(self.config)
         require_type("sampler", sampler, Autoregressive, Diffusion)
-        requests = []
-        seen: Counter[bytes] = Counter()
-        for prompt in prompts:
-            ids = self._ids(prompt, sampler.length)
-            # A repeated prompt gets further samples, not the same ones again.
-            first = seen[ids.tobytes()]
-            seen[ids.tobytes()] += samples
-            requests.append(Request(ids, [(seed, first + sample) for sample in range(samples)]))
-        finished = dict(self.stream(requests, sampler, batch_size=batch_size))
+        encoder = self._encoder._replace(config=sampler.fit(self.config, self.name))
+        encoded = [
+            Canvas(encoder.canvas_ids(each))
+            if isinstance(each, Canvas)
+            else encoder.ids(each, sampler.length)
+            for each in prompts
+        ]
+        names = [each if isinstance(each, Canvas) else each.tobytes() for each in encoded]
+        requests = list(map(Request, encoded, numbered_draws(names, samples, seed)))
+        finished = dict(self.stream(requests, sampler, batch_size=batch_size, pause=pause))
         return [finished[index] for index in range(len(requests))]
 
+    def resume(
+        self,
+        generations: Sequence[Generation],
+        *,
+        samples: int = 1,
+        seed: int = 0,
+        batch_size: int | None = None,
+        pause: Pause | None = None,
+    ) -> list[list[Generation]]:
+        """Returns `samples` forks of each paused generation, with the sampler that began it.
+
+        Fork 0 is the unbroken run, and the others draw afresh. A generation that has ended is its
+        own every fork.
+        """
+        require(
+            isinstance(generations, Sequence)
+            and all(isinstance(each, Generation) for each in generations),
+            "resume takes a flat list of generations",
+        )
+        require_count("samples", samples, MAX_SAMPLES)
+        forks = [[each] * samples for each in generations]
+        by_sampler: dict[Sampler, dict[int, bytes]] = defaultdict(dict)
+        for index, each in enumerate(generations):
+            if each.state:
+                by_sampler[each.state.sampler][index] = fork_point(each.state)
+        for sampler, points in by_sampler.items():
+            indices, draws = list(points), numbered_draws(list(points.values()), samples, seed)
+            requests = list(map(Request, (generations[index] for index in indices), draws))
+            for at, found in self.stream(requests, sampler, batch_size=batch_size, pause=pause):
+                forks[indices[at]] = found
+        return forks
+
     def stream(
-        self, requests: Sequence[Request], sampler: Sampler, *, batch_size: int | None = None
+        self,
+        requests: Sequence[Request],
+        sampler: Sampler,
+        *,
+        batch_size: int | None = None,
+        pause: Pause | None = None,
     ) -> Iterator[tuple[int, list[Generation]]]:
-        """Yields each request's index and generations as soon as they are all finished."""
+        """Yields each request's index and generations as soon as they have all ended or paused."""
         unfinished: dict[int, dict[int, Generation]] = defaultdict(dict)
-        chunks = self.stream_samples(requests, sampler, batch_size=batch_size)
+        chunks = self.stream_samples(requests, sampler, batch_size=batch_size, pause=pause)
         for index, sample, generation in chain.from_iterable(chunks):
             unfinished[index][sample] = generation
             if len(unfinished[index]) == len(requests[index].draws):
                 yield index, [each for _, each in sorted(unfinished.pop(index).items())]
 
     def stream_samples(
-        self, requests: Sequence[Request], sampler: Sampler, *, batch_size: int | None = None
+        self,
+        requests: Sequence[Request],
+        sampler: Sampler,
+        *,
+        batch_size: int | None = None,
+        pause: Pause | None = None,
     ) -> Iterator[list[Finished]]:
-        """Yields the samples that each chunk of passes has finished."""
+        """Yields the samples that each chunk of passes has ended or paused."""
         engine = self._engine(sampler.fit(self.config, self.name))
         if batch_size is not None:
             require_count("batch_size", batch_size)
-        require(all(request.draws for request in requests), "a request needs at least one draw")
-        jobs = []
-        for index, request in enumerate(requests):
-            length = _own_length(request, sampler)
-            jobs.append(_jobs(index, self._ids(request.prompt, length), length, request.draws))
-        endings = self._endings(engine.config, sampler.stop)
-        prompts = [len(first.prompt) for first, *_ in jobs]
-        new_tokens = [planning.reserved_length(first.length, sampler.length) for first, *_ in jobs]
-        for indices in planning.request_buckets(prompts, new_tokens):
-            bucket = [jobs[index] for index in indices]
+        if pause is not None:
+            require_type("pause", pause, Pause)
+            require(
+                isinstance(sampler, Diffusion) or not pause.blocks,
+                f"{self.name} is autoregressive and has no blocks; pause at tokens or strings",
+            )
+        encoder = self._encoder._replace(config=engine.config)
+        jobs = [make_jobs(*each, encoder, sampler, pause) for each in enumerate(requests)]
+        endings = self._endings(engine.config, sampler.stop, pause.strings if pause else ())
+        for bucket in buckets(jobs, sampler):
             yield from _slots(engine, endings, sampler, bucket, batch_size).run()
+
+    def log_likelihood(
+        self, pairs: Sequence[Pair], *, draws: int = 128, cfg_scale: float = 0.0, seed: int = 0
+    ) -> list[float]:
+        """Returns the natural log-likelihood of each continuation after its context.
+
+        It is exact for an autoregressive model. For diffusion it is an estimate from at most
+        `draws` passes a block, with classifier-free guidance at `cfg_scale`.
+        """
+        encode = PairEncoder(
+            self.name, self.config, self.tokenizer, self.end_ids, self._encoder.ids
+        )
+        joined, engine = list(map(encode, pairs)), self._engine(self.config)
+        return likelihood.log_likelihoods(
+            engine, joined, draws=draws, cfg_scale=cfg_scale, seed=seed
+        )
 
     def score(self, question: str, steps: Sequence[str]) -> list[float]:
         """Returns a reward model's probability that each step is right."""
@@ -176,17 +232,28 @@ class Model:
         """Scores pairs of a question and its steps. One too long for the context gets None."""
         return [each.scores for each in self.score_with_costs(traces)]
 
-    def score_with_costs(self, traces: Sequence[Scorable]) -> list[Scored]:
-        """Does what `score_all` does, and gives each trace's cost too."""
+    def score_with_costs(
+        self, traces: Sequence[Scorable], *, after: Sequence[ScoringState | None] | None = None
+    ) -> list[Scored]:
+        """Does what `score_all` does, and gives each trace's cost and state too.
+
+        `after` has, for each trace, the state of one that it extends, or None. A trace is then
+        charged only for its new positions, and its cache is kept for the next call.
+        """
+        require(
+            after is None or (isinstance(after, list | tuple) and len(after) == len(traces)),
+            "after must be a list with a state, or None, for each trace",
+        )
         require(self.config.scores_steps, f"{self.name} is not a reward model")
         fitting = {}
         for index, trace in enumerate(traces):
             if not isinstance(trace, MarkedTrace):
-                trace = scoring.mark(self.config, self._tokenizer(), *trace)
+                trace = scoring.mark(self.config, self._encoder.required_tokenizer(), *trace)
             trace = trace.up_to_last_marker()
             if len(trace.ids) <= self.config.context:
-                fitting[index] = trace._replace(ids=self._ids(trace.ids, new_tokens=0))
-        scored = scoring.step_rewards(self._engine(self.config), list(fitting.values()))
+                fitting[index] = trace._replace(ids=self._encoder.ids(trace.ids))
+        states = after and [after[index] for index in fitting]
+        scored = scoring.step_rewards(self._engine(self.config), list(fitting.values()), states)
         by_index = dict(zip(fitting, scored, strict=True))
         return [by_index.get(index, Scored(None, Cost())) for index in range(len(traces))]
 
@@ -199,22 +266,6 @@ class Model:
     def _engine(self, config: ModelConfig) -> Engine:
         return Engine(self.name, config, self._activations, self.weights, self.programs)
 
-    def _tokenizer(self) -> Tokenizer:
-        if self.tokenizer is None:
-            raise DlmjaxError(f"{self.name} has no tokenizer; give it token ids")
-        return self.tokenizer
-
-    def _ids(self, prompt: Prompt, new_tokens: int) -> np.ndarray:
-        if isinstance(prompt, str):
-            if self._tokenizer().spells_special_token(prompt):
-                warnings.warn(
-                    "a prompt spells a special token, which stays plain text; for a rendered "
-                    "template pass model.tokenizer.encode(text, start=False, parse_special=True)",
-                    stacklevel=3,
-                )
-            prompt = self._tokenizer().encode(prompt)
-        return checked_ids(prompt, new_tokens, self.config, self.name)
-
 
 def load(source: str | os.PathLike[str], *, dtype: str | None = None) -> Model:
     """Loads a hub id, a hub-layout folder, a converted folder or a bundled model.
@@ -226,38 +277,15 @@ def load(source: str | os.PathLike[str], *, dtype: str | None = None) -> Model:
     return Model.from_checkpoint(open_checkpoint(source), dtype)
 
 
-def checked_ids(
-    prompt: Sequence[int] | np.ndarray,
-    new_tokens: int,
-    config: ModelConfig,
-    name: str,
-    label: str = "a prompt",
-) -> np.ndarray:
-    """Returns a prompt as int32 ids, or refuses one that the model cannot take or continue."""
-    ids = np.asarray(prompt)
-    require(ids.size, "a prompt must not be empty")
-    require(ids.ndim == 1 and ids.dtype.kind in "iu", "a prompt must be a text or a list of ids")
-    outside = ids[(ids < 0) | (ids >= config.vocab_size)]
-    if outside.size:
-        raise DlmjaxError(
-            f"the token id {outside[0]} is outside {name}'s vocabulary of {config.vocab_size}"
-        )
-    require(
-        len(ids) + new_tokens <= config.context,
-        f"{label} of {len(ids)} tokens and {new_tokens} new ones exceed {name}'s context of "
-        f"{config.context}; shorten it, or lower the length",
-    )
-    return ids.astype(np.int32)
-
-
 def _endings(
     tokenizer: Tokenizer | None,
     end_ids: frozenset[int],
     on: Sequence[jax.Device],
     config: ModelConfig,
     stop: Stop,
+    pause_strings: Sequence[str],
 ) -> Endings:
-    endings = Endings(config, tokenizer, end_ids, stop)
+    endings = Endings(config, tokenizer, end_ids, stop, pause_strings)
     endings.roles = replicate(endings.roles, on)
     return endings
 
@@ -268,32 +296,6 @@ def _slots(
     if isinstance(sampler, Diffusion):
         return DiffusionSlots(engine, endings, sampler, jobs, most)
     return AutoregressiveSlots(engine, endings, sampler, jobs, most)
-
-
-def _own_length(request: Request, sampler: Sampler) -> int:
-    """Returns the most new tokens of a request: its own length, or else the sampler's."""
-    if request.length is None:
-        return sampler.length
-    require(
-        isinstance(sampler, Autoregressive),
-        "a request's own length needs an autoregressive sampler",
-    )
-    require_count("a request's length", request.length, sampler.length)
-    return int(request.length)
-
-
-def _jobs(
-    request: int, ids: np.ndarray, length: int, draws: Sequence[tuple[int, int]]
-) -> list[Job]:
-    """Makes a job of each draw. Its key comes from the prompt's ids, not its place in the list."""
-    problem = hashlib.blake2b(ids.astype("<i4").tobytes(), digest_size=8)
-    jobs = []
-    for sample, (seed, number) in enumerate(draws):
-        digest = problem.copy()
-        digest.update(f"/{seed}/{number}".encode())
-        key = np.frombuffer(digest.digest(), "<u4")
-        jobs.append(Job(request, sample, ids, length, key, number == 0))
-    return jobs
 
 
 def _logits(
