@@ -22,7 +22,7 @@ from dlmjax.papers.released import recognise
 from dlmjax.reports.pages import write_report
 from dlmjax.reports.result import Result
 from dlmjax.runs.records import Answer
-from dlmjax.settings import Evaluate, Stitch
+from dlmjax.settings import BACKBONE_SAMPLING, Evaluate, Stitch
 from dlmjax.tasks.catalogue import task_named
 from dlmjax.tasks.problem import Problem
 from dlmjax.tasks.task import DataFiles, Task
@@ -33,7 +33,7 @@ _EVALUATE_SETTINGS = (
 )
 _STITCH_SETTINGS = (
     *("models", "task", "backbone", "prm", "solver", "prompts", "dtype", "batch_size", "seeds"),
-    *("samples", "length", "block_length", "temperature", "threshold", "cache", "delta"),
+    *("samples", "length", "block_length", "delta", *BACKBONE_SAMPLING),
 )
 
 

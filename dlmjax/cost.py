@@ -26,3 +26,6 @@ class Cost:
         return Cost(
             *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
         )
+
+    def __sub__(self, other: "Cost") -> "Cost":
+        return self + Cost(*(-value for value in vars(other).values()))

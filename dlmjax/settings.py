@@ -167,7 +167,15 @@ _CHAT_HELP = "Use the chat template. Default: for models trained on one, but not
 SAMPLER_FLAGS = (
     *("length", "temperature", "top_p", "top_k"),
     *("threshold", "steps", "block_length", "cache"),
+    *("factor", "entropy_bound", "kl_threshold", "history_length"),
+    *("editing_threshold", "max_post_steps"),
 )
+RULE_HELP = {
+    "factor": "Diffusion: fill by Fast-dLLM's factor rule, with this factor.",
+    "entropy_bound": "Diffusion: fill by the entropy-bounded rule, with this bound.",
+    "kl_threshold": "Diffusion: fill by KLASS, with this threshold on the divergence.",
+    "editing_threshold": "Diffusion: rewrite tokens over this confidence, as LLaDA 2.1 does.",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,6 +195,12 @@ class Evaluate(Running):
     steps: tuple[int, ...] = _sampling((), "Diffusion: steps in all (LLaDA 2.0: for a block).")
     block_length: tuple[int, ...] = _sampling((), "Diffusion: tokens a block. Default: 32.")
     cache: tuple[str, ...] = _sampling((), "Diffusion: none, prefix, dual or LLaDA 2.0's blocks.")
+    factor: tuple[float, ...] = _sampling((), RULE_HELP["factor"])
+    entropy_bound: tuple[float, ...] = _sampling((), RULE_HELP["entropy_bound"])
+    kl_threshold: tuple[float, ...] = _sampling((), RULE_HELP["kl_threshold"])
+    history_length: tuple[int, ...] = _sampling((), "KLASS: the passes that must stay under it.")
+    editing_threshold: tuple[float, ...] = _sampling((), RULE_HELP["editing_threshold"])
+    max_post_steps: tuple[int, ...] = _sampling((), "Editing: the most passes over a full block.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -244,7 +258,8 @@ STITCH_METHODS = (
 )
 TIMED_METHODS = ("stitch", "single", "solver_alone")
 STITCH_ROLES = ("backbone", "prm", "solver", "draft")
-EXPLORING = ("samples", "block_length", "temperature", "threshold", "cache", "whole_canvas")
+BACKBONE_SAMPLING = ("temperature", "threshold", "cache", *RULE_HELP)
+EXPLORING = ("samples", "block_length", "whole_canvas", *BACKBONE_SAMPLING)
 """The settings that only the backbone reads."""
 
 
@@ -254,7 +269,8 @@ class Stitch(_Paper):
     limit: int | None = _problems(None, "Use the first N problems. Default: all, or 200 for small.")
     prompts: str | None = _problems(None, "A JSON file of other wording.", is_free=True)
     backbone: str = _model(
-        "llada", f"The explorer: llada, llada1.5, llada2, dream, any --solver, or {MODEL_HELP}."
+        "llada",
+        f"The explorer: llada, llada1.5, llada2, llada2.1, dream, any --solver, or {MODEL_HELP}.",
     )
     prm: str | None = _model(None, f"prm, acecode (the default for MBPP), or {MODEL_HELP}.")
     solver: str | None = _model(
@@ -295,6 +311,10 @@ class Stitch(_Paper):
     cache: str | None = _sampling(
         None, "none, prefix, dual, or LLaDA 2.0's blocks. Default: prefix with a threshold.", "code"
     )
+    factor: float | None = _sampling(None, RULE_HELP["factor"])
+    entropy_bound: float | None = _sampling(None, RULE_HELP["entropy_bound"])
+    kl_threshold: float | None = _sampling(None, RULE_HELP["kl_threshold"])
+    editing_threshold: float | None = _sampling(None, RULE_HELP["editing_threshold"])
     whole_canvas: bool = _sampling(False, "Go on after a text ends, as the paper does.", "ours")
 
     def __post_init__(self) -> None:

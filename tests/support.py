@@ -86,6 +86,7 @@ def lasting_records(folder):
     found = {name: stage_records(folder, name) for name in stages}
     for record in (record for records in found.values() for record in records):
         record.pop("inputs", None)  # A digest of unrounded scores
+        record["log_probs"] = len(record.get("log_probs", ()))  # Their last digits vary.
         for name in ("seconds", "computed_positions"):
             record.get("cost", {}).pop(name, None)
         for step in record.get("steps", ()):

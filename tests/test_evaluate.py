@@ -238,3 +238,52 @@ class Blocking(methods.Method):
 def test_a_faulty_method_is_named(method, message):
     with pytest.raises(DlmjaxError, match=message):
         evaluate({"mine": method})
+
+
+@dataclass(frozen=True)
+class Forks(methods.Method):
+    """Pauses after a step, and then forks twice from there."""
+
+    model: methods.ModelName
+    sampler: object
+
+    async def answer(self, attempt):
+        pause = dlmjax.Pause(strings=["\n"])
+        [paused] = await attempt.generate(
+            self.model, sampler=self.sampler, pause=pause, opening="7"
+        )
+        assert paused.finish == "paused"
+        forks = await attempt.resume(paused, samples=2) + await attempt.resume(paused)
+        assert all(fork.text.startswith(paused.text) for fork in forks)
+        assert await attempt.resume(forks[0], samples=2) == forks[:1] * 2
+        flops = [each.cost.flops for each in (paused, *forks)]
+        return replace(forks[0], details={"flops": flops, "ids": [fork.ids for fork in forks]})
+
+
+@dataclass(frozen=True)
+class Unbroken(Forks):
+    async def answer(self, attempt):
+        return (await attempt.generate(self.model, sampler=self.sampler, opening="7"))[0]
+
+
+def test_what_forks_share_is_charged_once_and_the_first_is_the_unbroken_run():
+    hot = replace(SAMPLER, draw=dlmjax.Draw(3.0))
+    result = evaluate({"forks": Forks("small-qwen", hot), "whole": Unbroken("small-qwen", hot)})
+    for forked, whole in zip(result.answers("forks"), result.answers("whole"), strict=True):
+        shared, *forks = forked.details["flops"]
+        assert forked.cost.flops == shared + sum(fork - shared for fork in forks)
+        assert (forked.text, forks[0]) == (whole.text, whole.cost.flops)
+        assert forked.log_probs == pytest.approx(whole.log_probs, abs=1e-3)
+        assert len(forked.log_probs) == len(forked.ids) and max(forked.log_probs) <= 0
+        assert len(set(map(tuple, forked.details["ids"]))) == 3
+
+
+def test_the_new_fill_rules_have_flags(capsys):
+    flags = "--model=small-llada --task=countdown4 --limit=1 --length=32 --editing_threshold=0,1"
+    assert main(["evaluate", *flags.split(), "--threshold=0.1", "--out=run"]) == 0
+    result = dlmjax.open_run("run")
+    [edited], [unedited] = map(result.answers, result.stages)
+    assert edited.revisions and not unedited.revisions
+    for rule in ("factor", "entropy_bound", "kl_threshold", "editing_threshold"):
+        assert main(["stitch", f"--{rule}=0.5", "--limit=1", "--dry_run"]) == 0
+        assert f"--{rule}=0.5" in capsys.readouterr().out

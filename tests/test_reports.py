@@ -96,6 +96,22 @@ def test_the_slider_replays_the_order_of_filling(chromium, folder):
     assert texts(chromium, ".masked")
 
 
+def test_the_replay_shows_a_token_that_was_masked_again_and_rewritten(chromium, folder):
+    def revised(record):
+        order = [0, *record["fill_order"][1:]]
+        return {"fill_order": order, "revisions": [[1, 0, "old"], [2, 0, None]]}
+
+    edit(folder / "explore.jsonl", revised)
+    open_report(chromium, folder)
+    first, seen = chromium.find_element("css selector", "#canvases .revised"), []
+    final = first.get_property("textContent")
+    for key in (Keys.HOME, Keys.RIGHT, Keys.RIGHT, Keys.RIGHT):
+        chromium.find_element("id", "slider").send_keys(key)
+        is_masked = "masked" in first.get_attribute("class")
+        seen.append(None if is_masked else first.get_property("textContent"))
+    assert seen == [None, "old", None, final]
+
+
 def test_the_filter_lists_the_problems_with_an_outcome(chromium, folder):
     edit(
         folder / "grades.jsonl",

@@ -181,6 +181,12 @@ def test_rsd_at_either_extreme_is_one_model_alone(threshold, writer, tmp_path):
     [row], tokens = summary["rows"], np.mean([len(each["ids"]) for each in expected])
     assert row["solver_tokens"] == (tokens if writer == "solver" else 0)
     assert row["steps"] == tokens if writer == "draft" else row["steps"] > tokens
+    # Each of its three models reads the text once, but for the last step that it was shown.
+    for own, alone in zip(found, expected, strict=True):
+        assert (
+            own["cost"]["positions"]
+            < (2.5 if writer == "draft" else 6) * alone["cost"]["positions"]
+        )
 
 
 def test_votes_on_traces_made_elsewhere_join_equal_answers(tmp_path):

@@ -5,15 +5,16 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import count
 from typing import Any
 
 from dlmjax.cost import Cost
-from dlmjax.decoding.samplers import Diffusion, Sampler
 from dlmjax.errors import require
 from dlmjax.evaluation.graph import Node
 from dlmjax.evaluation.store import Store
-from dlmjax.methods.attempt import Attempt, GenerationRequest, Request, Round, TooLongError
+from dlmjax.methods.attempt import Attempt, TooLongError
+from dlmjax.methods.requests import GenerationRequest, Request, Round
 from dlmjax.methods.setup import Setup
 from dlmjax.progress import track_batches
 from dlmjax.runs.records import Answer
@@ -82,7 +83,7 @@ class Runner:
 
     def __init__(self, store: Store, models: Models, batch_size: int | None) -> None:
         self._store, self._models, self._batch_size = store, models, batch_size
-        self._queues: dict[tuple[str, Sampler | None], _Asked] = defaultdict(list)
+        self._queues: dict[object, _Asked] = defaultdict(list)
         self._finished: list[tuple[Node, Answer]] = []
 
     def run(self, group: Sequence[Node], track: Callable[..., Any] = track_batches) -> None:
@@ -111,9 +112,14 @@ class Runner:
                 return
             # Taking turns lets attempts that made a detour rejoin the others' next batch.
             key = min(self._queues, key=lambda key: last_run.get(key, -1))
-            last_run[key], (name, sampler), asked = turn, key, self._queues.pop(key)
-            model = self._models[name]
-            served = self._generate(model, sampler, asked) if sampler else _score(model, asked)
+            last_run[key], asked = turn, self._queues.pop(key)
+            _, first = asked[0]
+            serve = (
+                partial(_generate, batch_size=self._batch_size)
+                if isinstance(first, GenerationRequest)
+                else _score
+            )
+            served = serve(self._models[first.model], asked)
             for jobs in served:
                 for job in jobs:
                     job.unanswered -= 1
@@ -140,7 +146,7 @@ class Runner:
         if costs := [cost for request in job.waiting for cost in request.costs]:
             total = sum(costs, Cost())
             # Only a pool's samples share their prompt's pass.
-            is_pooled = any(getattr(request, "pool", None) for request in job.waiting)
+            is_pooled = any(getattr(request, "is_pooled", False) for request in job.waiting)
             slowest, shared = max(cost.steps for cost in costs), total.prompt_flops * is_pooled
             job.cost += replace(total, steps=slowest, prompt_flops=shared)
         try:
@@ -158,7 +164,7 @@ class Runner:
                 f"{kind} uses {request.model}, so it must name that model in a field of type "
                 "methods.ModelName, which makes the weights part of its identity",
             )
-            self._queues[request.model, getattr(request, "sampler", None)].append((job, request))
+            self._queues[request.batch].append((job, request))
         return None
 
     def _finish(self, job: _Job, result: object) -> None:
@@ -169,6 +175,8 @@ class Runner:
         assert isinstance(answer, Answer)
         record = replace(
             answer,
+            finish="length" if answer.finish == "paused" else answer.finish,
+            state=None,
             problem=attempt.number,
             seed=attempt.seed,
             sample=attempt.sample,
@@ -180,38 +188,25 @@ class Runner:
         )
         self._finished.append((job.node, record))
 
-    def _generate(
-        self, model: runtime.Model, sampler: Sampler, asked: _Asked
-    ) -> Iterator[list[_Job]]:
-        """Yields the jobs whose requests each chunk of passes has completed."""
-        assert model.tokenizer
-        pools: dict[object, list[tuple[_Job, GenerationRequest, int]]] = defaultdict(list)
-        for job, request in asked:
-            key = (
-                (job.node, job.attempt.number, request.prompt.tobytes())
-                if request.pool
-                else request
-            )
-            pools[key] += [(job, request, number) for number in range(len(request.draws))]
-        samples = list(pools.values())
-        requests = [
-            runtime.Request(own[0][1].prompt, [r.draws[n] for _, r, n in own], own[0][1].length)
-            for own in samples
-        ]
-        for chunk in model.stream_samples(requests, sampler, batch_size=self._batch_size):
-            completed = []
-            for index, sample, generation in chunk:
-                job, request, number = samples[index][sample]
-                request.answers[number] = Answer(
-                    str(generation.text),
-                    generation.finish,
-                    ids=generation.ids,
-                    fill_order=generation.fill_order if isinstance(sampler, Diffusion) else None,
-                    token_lengths=model.tokenizer.text_lengths(generation.ids),
-                    cost=generation.cost,
-                )
-                completed += [job] * (len(request.answers) == len(request.draws))
-            yield completed
+
+def _generate(model: runtime.Model, asked: _Asked, batch_size: int | None) -> Iterator[list[_Job]]:
+    """Yields the jobs whose requests each chunk of passes has completed."""
+    pools: dict[object, list[tuple[_Job, GenerationRequest, int]]] = defaultdict(list)
+    for job, request in asked:
+        key = (job.node, job.attempt.number) if request.is_pooled else request
+        pools[key] += [(job, request, number) for number in range(len(request.draws))]
+    samples, requests = list(pools.values()), []
+    for own in samples:
+        first, draws = own[0][1], [request.draws[number] for _, request, number in own]
+        requests.append(runtime.Request(first.prompt, draws, first.length, first.after))
+    chunks = model.stream_samples(requests, first.sampler, batch_size=batch_size, pause=first.pause)
+    for chunk in chunks:
+        completed = []
+        for index, sample, generation in chunk:
+            job, request, number = samples[index][sample]
+            request.results[number] = generation
+            completed += [job] * (len(request.results) == len(request.draws))
+        yield completed
 
 
 def _score(model: runtime.Model, asked: _Asked) -> Iterator[list[_Job]]:
@@ -220,7 +215,10 @@ def _score(model: runtime.Model, asked: _Asked) -> Iterator[list[_Job]]:
     asked = sorted(asked, key=lambda pair: -sum(map(len, pair[1].steps)))
     for start in range(0, len(asked), _TRACES_AT_ONCE):
         batch = asked[start : start + _TRACES_AT_ONCE]
-        results = model.score_with_costs([(each.question, each.steps) for _, each in batch])
-        for (_, request), (scores, cost, _) in zip(batch, results, strict=True):
-            request.scores, request.costs = scores, [cost]
+        traces = [(request.question, request.steps) for _, request in batch]
+        after = [request.after for _, request in batch] if batch[0][1].keeps_cache else None
+        for (_, request), result in zip(
+            batch, model.score_with_costs(traces, after=after), strict=True
+        ):
+            request.result = result
         yield [job for job, _ in batch]

@@ -137,7 +137,11 @@ class Store:
     def _lean(self, answer: Answer) -> Answer:
         """Drops tokens that no method will read, which are most of a large pool's memory."""
         is_read = not self.run or self.graph.reads_tokens
-        return answer if is_read else replace(answer, ids=None, fill_order=None, token_lengths=None)
+        return (
+            answer
+            if is_read
+            else replace(answer, ids=None, log_probs=None, fill_order=None, token_lengths=None)
+        )
 
     def _read_pool(self, node: Node, problem: int, seed: int) -> list[Answer]:
         if not node.is_stored:

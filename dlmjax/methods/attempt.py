@@ -1,18 +1,22 @@
 """One try at one problem: all that a method can read, and ask of the models."""
 
-from collections.abc import Coroutine, Generator, Hashable, Sequence
+from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from dlmjax.cost import Cost
-from dlmjax.decoding.samplers import Autoregressive, Diffusion, Sampler
+from dlmjax.checkpoints.tokenizer import Tokenizer
+from dlmjax.decoding.samplers import Autoregressive, Diffusion, Pause, Sampler
 from dlmjax.errors import DlmjaxError, require, require_count, require_type
 from dlmjax.methods.method import Method
+from dlmjax.methods.requests import GenerationRequest, Round, ScoreRequest
 from dlmjax.methods.sampling import default_sampler
 from dlmjax.methods.setup import Setup
-from dlmjax.runs.records import Answer, GradeRecord
+from dlmjax.runs.records import Answer, GradeRecord, Revision
+from dlmjax.runtime.batches import common_prefix
+from dlmjax.runtime.generation import Generation
+from dlmjax.runtime.scoring import ScoringState
 from dlmjax.settings import MAX_SAMPLES
 from dlmjax.tasks.problem import Problem
 from dlmjax.tasks.wording import Template
@@ -21,6 +25,7 @@ Result = TypeVar("Result")
 
 _SEED_BITS = 64
 _CALL_BITS = 32
+_LOG_PROB_DIGITS = 5
 
 
 class TooLongError(DlmjaxError):
@@ -28,42 +33,13 @@ class TooLongError(DlmjaxError):
 
 
 @dataclass(eq=False)
-class GenerationRequest:
-    model: str
-    sampler: Sampler
-    prompt: np.ndarray
-    length: int | None
-    """An autoregressive answer's most tokens, where that is under the sampler's length."""
-    draws: list[tuple[int, int]]
-    pool: Hashable = None
-    """Requests of one pool have the same prompt, which the model reads once."""
-    answers: dict[int, Answer] = field(default_factory=dict)
+class _Paused:
+    """Where a paused answer goes on from."""
 
-    @property
-    def costs(self) -> list[Cost]:
-        return [answer.cost or Cost() for answer in self.answers.values()]
-
-
-@dataclass(eq=False)
-class ScoreRequest:
-    model: str
-    question: str
-    steps: Sequence[str]
-    scores: list[float] | None = None
-    costs: list[Cost] = field(default_factory=list)
-
-
-Request = GenerationRequest | ScoreRequest
-
-
-@dataclass
-class Round:
-    """Requests that run side by side. Awaiting it hands them to the runner, which fills them in."""
-
-    requests: list[Request]
-
-    def __await__(self) -> Generator["Round", None, None]:
-        yield self
+    request: GenerationRequest
+    generation: Generation
+    opening: str
+    forks: int = 0
 
 
 class Inputs(Protocol):
@@ -88,6 +64,8 @@ class Attempt:
     """Which of the method's answers this is, for a method that gives several."""
     _depth: int = 0
     _calls: int = 0
+    _read_texts: dict[str, list[np.ndarray]] = field(default_factory=dict)
+    _scored_texts: dict[str, dict[bytes, ScoringState]] = field(default_factory=dict)
 
     @property
     def problem(self) -> Problem:
@@ -119,13 +97,16 @@ class Attempt:
         evidence: str = "",
         opening: str = "",
         length: int | None = None,
+        pause: Pause | None = None,
+        keep: bool = False,
         as_pool: bool = False,
     ) -> list[Answer]:
         """Returns `samples` new answers of a model, whose texts begin with `opening`.
 
         `prompt` is a template or its name, which gets the task's shots, chat format and stop
         rule, or ids, which get none. An autoregressive answer ends at `length` or at the context.
-        `as_pool` draws sample `self.sample` of the prompt, as `Model.generate` numbers them.
+        With `keep`, its prompt is charged only from where it differs from the closest text kept
+        before. `as_pool` draws the prompt's sample number `self.sample`.
         """
         require_count("samples", samples, MAX_SAMPLES)
         prompter = self.setup.prompter(model)
@@ -142,20 +123,57 @@ class Attempt:
             length = min(length or room, room, sampler.length)
         draws = [(self.seed, self.sample)] if as_pool else self._new_draws(samples)
         name, ids = prompter.checkpoint.name, np.asarray(prompt)
-        request = GenerationRequest(name, sampler, ids, length, draws, as_pool or None)
-        await Round([request])
-        return [_opened(opening, request.answers[number]) for number in range(len(draws))]
+        request = GenerationRequest(name, sampler, ids, draws, pause, length, is_pooled=as_pool)
+        if keep:
+            read = self._read_texts.setdefault(name, [ids[:0]])
+            request.after = max(read, key=lambda earlier: common_prefix(earlier, ids))
+        answers = await self._answers(request, opening)
+        if keep:
+            read += (np.concatenate([ids, each.ids]) for each in request.results.values())
+        return answers
+
+    async def resume(
+        self, answer: Answer, *, samples: int = 1, pause: Pause | None = None
+    ) -> list[Answer]:
+        """Returns `samples` forks of a paused answer, which are charged only for what they add.
+
+        Its first fork is the unbroken run, and all later ones draw afresh. An answer that has
+        ended is its own every fork.
+        """
+        require_count("samples", samples, MAX_SAMPLES)
+        if not isinstance(paused := answer.state, _Paused):
+            return [answer] * samples
+        draws = [(self.seed, paused.forks + number) for number in range(samples)]
+        paused.forks += samples
+        began = paused.request
+        request = GenerationRequest(began.model, began.sampler, paused.generation, draws, pause)
+        return await self._answers(request, paused.opening)
 
     async def score(
-        self, model: str, steps: Sequence[str], prompt: str | Template = "score"
+        self, model: str, steps: Sequence[str], prompt: str | Template = "score", keep: bool = False
     ) -> list[float] | None:
-        """Returns a reward model's score for each step, or None if they exceed its context."""
+        """Returns a reward model's score for each step, or None if they exceed its context.
+
+        With `keep`, it is charged only from where it differs from the closest trace kept before.
+        """
         is_texts = not isinstance(steps, str) and all(isinstance(step, str) for step in steps)
         require(is_texts, "steps must be a list of texts")
         prompter = self.setup.prompter(model)
         question = prompter.text(self.problem, prompter.template(prompt))
-        await Round([request := ScoreRequest(prompter.checkpoint.name, question, steps)])
-        return request.scores
+        request = ScoreRequest(name := prompter.checkpoint.name, question, steps, keep)
+        text, scored = (
+            "\0".join([question, *steps]).encode(errors="replace"),
+            self._scored_texts.setdefault(name, {}),
+        )
+        if keep and scored:
+            request.after = scored[
+                max(scored, key=lambda old: common_prefix(list(old), list(text)))
+            ]
+        await Round([request])
+        assert request.result
+        if keep and request.result.state:
+            scored[text] = request.result.state
+        return request.result.scores
 
     def steps(self, answer: Answer) -> list[str]:
         """Returns an answer's steps, cleaned as a reward model reads them."""
@@ -175,6 +193,19 @@ class Attempt:
                 return [results[number] for number in range(len(calls))]
             await Round(requests)
 
+    async def _answers(self, request: GenerationRequest, opening: str) -> list[Answer]:
+        if request.pause is not None:
+            require_type("pause", request.pause, Pause)
+        await Round([request])
+        tokenizer, answers = self.setup.prompter(request.model).tokenizer, []
+        for _, generation in sorted(request.results.items()):
+            answer = _as_answer(
+                generation, tokenizer, opening, isinstance(request.sampler, Diffusion)
+            )
+            paused = generation.state and _Paused(request, generation, opening)
+            answers.append(replace(answer, state=paused) if paused else answer)
+        return answers
+
     def _new_draws(self, samples: int) -> list[tuple[int, int]]:
         """Returns draws that no input of this method, and no earlier call of it, has had."""
         self._calls += 1
@@ -187,8 +218,19 @@ def least_room(sampler: Sampler) -> int:
     return sampler.length if isinstance(sampler, Diffusion) else 1
 
 
-def _opened(opening: str, answer: Answer) -> Answer:
-    if not opening or not answer.token_lengths:
-        return answer
-    first, *rest = answer.token_lengths
-    return replace(answer, text=opening + answer.text, token_lengths=[len(opening) + first, *rest])
+def _as_answer(generation: Generation, tokenizer: Tokenizer, opening: str, fills: bool) -> Answer:
+    lengths = tokenizer.text_lengths(generation.ids)
+    revisions = [
+        Revision(step, position, None if old is None else tokenizer.decode([old]))
+        for step, position, old, _ in generation.edits
+    ]
+    return Answer(
+        opening + str(generation.text),
+        generation.finish,
+        ids=generation.ids,
+        log_probs=[round(each, _LOG_PROB_DIGITS) for each in generation.log_probs],
+        token_lengths=[len(opening) + length for length in lengths[:1]] + lengths[1:],
+        fill_order=generation.fill_order if fills else None,
+        revisions=revisions or None,
+        cost=generation.cost,
+    )

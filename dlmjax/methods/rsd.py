@@ -45,7 +45,7 @@ class Speculate(Method):
             if not (written := await self._write(attempt, self.draft, text, tokens)):
                 break
             cleaned = [*(step.cleaned for step in steps), written.text]
-            scores = await attempt.score(self.prm, cleaned, self.score_prompt)
+            scores = await attempt.score(self.prm, cleaned, self.score_prompt, keep=True)
             # Whether an empty step may end the solution is for the solver to say.
             score, by = scores[-1] if scores and written.text.strip() else None, "draft"
             if score is None or score < self.threshold:
@@ -81,4 +81,5 @@ class Speculate(Method):
             return None
         stop = Stop(self._break(attempt), in_leading_space=False)
         sampler = Autoregressive(length=most, stop=stop)
-        return (await attempt.generate(model, ids, sampler, length=self.length - tokens))[0]
+        [step] = await attempt.generate(model, ids, sampler, length=self.length - tokens, keep=True)
+        return step

@@ -15,11 +15,7 @@ from dlmjax.runs.records import Answer
 from dlmjax.settings import MAX_SAMPLES
 from dlmjax.tasks.wording import Template
 
-_NOT_RANDOM = (
-    *(confidences.ModelProbability, confidences.DrawProbability, confidences.NegativeEntropy),
-    *(fill_rules.Threshold, fill_rules.ThresholdOrQuota, fill_rules.Quota),
-    fill_rules.LinearSchedule,
-)
+_RANDOM = (confidences.RandomConfidence, confidences.Perturbed, fill_rules.RandomSchedule)
 
 
 @dataclass(frozen=True)
@@ -66,7 +62,7 @@ class Sample(Method):
         sampler = self.sampler
         parts = (sampler.confidence, sampler.fill) if isinstance(sampler, Diffusion) else ()
         is_greedy = sampler is not None and not sampler.draw.temperature
-        return not is_greedy or any(type(part) not in _NOT_RANDOM for part in parts)
+        return not is_greedy or any(map(_may_be_random, parts))
 
     @property
     def writes_plans(self) -> bool:
@@ -75,3 +71,10 @@ class Sample(Method):
     @property
     def pool_name(self) -> str:
         return f"{self.samples} sample{'s' * (self.samples > 1)}"
+
+
+def _may_be_random(part: object) -> bool:
+    """Whether a confidence or a fill rule may read its key, as any of a user's may."""
+    if isinstance(part, fill_rules.LeftmostThen):
+        return _may_be_random(part.rule)
+    return isinstance(part, _RANDOM) or not type(part).__module__.startswith("dlmjax.")

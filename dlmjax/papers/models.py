@@ -12,6 +12,7 @@ STITCHING = {
         "llada1.5": "GSAI-ML/LLaDA-1.5",
         "dream": "Dream-org/Dream-v0-Instruct-7B",
         "llada2": "inclusionAI/LLaDA2.0-mini",
+        "llada2.1": "inclusionAI/LLaDA2.1-mini",
         "prm": "Qwen/Qwen2.5-Math-PRM-7B",
         "acecode": "TIGER-Lab/AceCodeRM-7B",
         "qwen": "Qwen/Qwen2.5-Math-7B-Instruct",

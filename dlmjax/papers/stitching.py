@@ -24,7 +24,7 @@ from dlmjax.methods.selectors import Selector
 from dlmjax.methods.setup import Setup
 from dlmjax.papers.models import STITCHING, choose_models, full_name
 from dlmjax.runtime import devices
-from dlmjax.settings import STITCH_METHODS, STITCH_ROLES, Stitch
+from dlmjax.settings import BACKBONE_SAMPLING, STITCH_METHODS, STITCH_ROLES, Stitch
 from dlmjax.tasks.catalogue import task_named
 from dlmjax.tasks.generations import read_rollouts
 from dlmjax.tasks.task import DataFiles
@@ -87,7 +87,7 @@ class Protocol:
         return Sampling(
             length=settings.length or (SHORT_LENGTH if prompter.is_small else CANVAS_LENGTH),
             block_length=settings.block_length if is_own_block else None,
-            **{name: getattr(settings, name) for name in ("temperature", "threshold", "cache")},
+            **{name: getattr(settings, name) for name in BACKBONE_SAMPLING},
         ).resolved(prompter)
 
     def prompt(self, name: str, model: str) -> str | Template:
@@ -169,7 +169,7 @@ def experiment(settings: Stitch) -> Experiment:
     nodes = [node for method in rows.values() for node in graph.node(method).lineage]
     kinds = {type(node.method): node.method for node in reversed(nodes)}
     if explores := methods.Sample in kinds:
-        resolved = ("length", "temperature", "threshold", "cache")
+        resolved = ("length", *BACKBONE_SAMPLING)
         settings = replace(
             settings, **{name: getattr(protocol.sampling, name) for name in resolved}
         )
@@ -230,6 +230,4 @@ def _notes(
         yield f"No {', '.join(name for name in left_out if left_out[name] == reason)}: {reason}."
     if "single" in settings.methods and not settings.separate_single:
         yield "single is the mean over the rollouts; the paper's is --separate_single."
-    if "rsd" in settings.methods:
-        yield "rsd reads its text again for every step, and its FLOPs and seconds include that."
     yield "The grader and the prompts' wording differ from the paper's."

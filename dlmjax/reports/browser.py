@@ -107,4 +107,5 @@ def _rollout(rollout: Answer, scored: Answer | None, solution: Answer | None) ->
         return {"steps": steps, "tokens": [text], "order": None}
     ends = [0, *(end for end in accumulate(rollout.token_lengths) if end < len(text)), len(text)]
     tokens = [text[start:end] for start, end in pairwise(ends)]
-    return {"steps": steps, "tokens": tokens, "order": rollout.fill_order[: len(tokens)]}
+    order, revisions = rollout.fill_order[: len(tokens)], rollout.revisions or []
+    return {"steps": steps, "tokens": tokens, "order": order, "revisions": revisions}

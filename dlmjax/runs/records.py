@@ -2,9 +2,9 @@
 
 import bisect
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from itertools import accumulate, pairwise
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from msgspec import Meta
 
@@ -12,7 +12,7 @@ from dlmjax.cost import Cost
 
 Count = Annotated[int, Meta(ge=0)]
 Share = Annotated[float, Meta(ge=0, le=1)]
-Finish = Literal["end_token", "stop_string", "length", "paused", "too_long"]
+Finish = Literal["end_token", "stop_string", "length", "too_long", "paused"]
 Outcome = Literal["correct", "wrong", "no_answer", "cut_off", "timeout", "too_long"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 """From the best to the worst."""
@@ -54,6 +54,15 @@ class Step:
     """Who wrote it, in a method with several writers."""
 
 
+class Revision(NamedTuple):
+    """A change to a token that had been filled."""
+
+    step: int
+    position: int
+    old: str | None
+    """The text that stood there before that step, or None for a mask."""
+
+
 @dataclass(frozen=True)
 class Answer:
     """One answer to one problem. The runner fills in where it belongs and what it cost."""
@@ -66,8 +75,11 @@ class Answer:
     seed: int = 0
     sample: Count = 0
     ids: list[int] | None = None
+    log_probs: list[float] | None = None
+    """Of each of `ids`, before temperature and filters."""
     fill_order: list[int] | None = None
-    """The diffusion step that wrote each of `ids`."""
+    """The diffusion step that first filled each of `ids`' positions."""
+    revisions: list[Revision] | None = None
     token_lengths: list[int] | None = None
     """The characters of text that each of `ids` adds."""
     steps: list[Step] | None = None
@@ -84,6 +96,8 @@ class Answer:
     device: str | None = None
     inputs: str | None = None
     """A digest of the answers that this one was made from."""
+    state: Any = field(default=None, compare=False, repr=False)
+    """What `Attempt.resume` goes on from. It is never stored."""
 
     @property
     def key(self) -> SampleKey:

@@ -33,16 +33,24 @@ function rolloutColumn(rollout, number) {
   return element("div", "", title, ...lines);
 }
 
-function canvas({ tokens: texts, order }) {
-  const spans = texts.map((text) => element("span", "", text));
-  spans.forEach((span, at) => tokens.push([span, order[at] + 1]));
-  return element("pre", "", ...spans);
+function canvas({ tokens: texts, order, revisions }) {
+  const own = texts.map((text, at) => ({ span: element("span", "", text), text, filled: order[at] + 1, changes: [] }));
+  for (const [step, at, old] of revisions) own[at]?.changes.push({ step: step + 1, old });
+  for (const token of own) tokens.push(token);
+  return element("pre", "", ...own.map((token) => token.span));
 }
 
 function replay() {
   const slider = byId("slider");
   const done = Number(slider.value);
-  for (const [span, step] of tokens) span.className = step > done ? "masked" : step === done ? "newest" : "";
+  for (const { span, text, filled, changes } of tokens) {
+    // Until its next change, a position holds what that change replaced.
+    const next = changes.find((change) => change.step > done);
+    const isNew = filled === done || changes.some((change) => change.step === done);
+    span.textContent = next?.old ?? text;
+    span.className = filled > done || next?.old === null ? "masked" : isNew ? "newest" : "";
+    span.classList.toggle("revised", changes.length > 0);
+  }
   byId("step").textContent = `after step ${done} of ${slider.max}`;
 }
 
@@ -57,8 +65,9 @@ function showProblem() {
   tokens = [];
   byId("canvases").replaceChildren(...rollouts.filter((each) => each.order).map(canvas));
   byId("replay").hidden = !tokens.length;
-  byId("slider").max = tokens.reduce((last, [, step]) => Math.max(last, step), 0);
+  byId("slider").max = tokens.reduce((last, { filled, changes }) => Math.max(last, filled, changes.at(-1)?.step ?? 0), 0);
   byId("slider").value = byId("slider").max;
+  byId("revisions").hidden = !tokens.some((token) => token.changes.length);
   replay();
 
   byId("solution").hidden = solution.text === null;
