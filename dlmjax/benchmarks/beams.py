@@ -113,4 +113,4 @@ def generation_costs(beam: Beam, step: Step) -> tuple[Cost, Cost]:
 
 
 def _less(whole: Cost, part: Cost) -> Cost:
-    return Cost(*np.subtract([*vars(whole).values()], [*vars(part).values()], dtype=object))
+    return Cost(**{name: value - vars(part)[name] for name, value in vars(whole).items()})

@@ -28,11 +28,10 @@ def text(sheet: Sheet) -> str:
     def wrapped(*lines: str) -> str:
         return "\n".join(wrapper.fill(printable(line)) for line in lines if line)
 
-    title, *models = sheet.heading
     tables = (_laid_out(table, width) for table in sheet.tables)
     parts = (
         wrapped(sheet.finding),
-        wrapped(title, ", ".join(models)),
+        wrapped(*sheet.heading[:1], ", ".join(sheet.heading[1:])),
         *tables,
         wrapped(*sheet.remarks),
     )

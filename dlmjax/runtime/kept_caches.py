@@ -26,6 +26,8 @@ _SHARE = 1 / 8
 _MOST_POOLS = 3
 # A pool is allocated whole, so that its programs have one shape. These keep a small model's small.
 _MOST_ROWS, _MOST_BYTES_ON_CPU = 2**18, 2**28
+# A full pool frees this share beyond what is asked for, so that it is not searched for every fork.
+_SPARE_SHARE = 1 / 64
 
 NO_ROWS = np.zeros(0, np.int32)
 
@@ -65,16 +67,13 @@ class Pool:
 
         The least recently used sequences make way. It returns None if that is not enough.
         """
-        users, sequences = self._users[device], self._sequences[device]
         if len(shared) + count > self.size:
             return None
-        while len(free := self._free[device]) < count:
-            if self.size - np.count_nonzero(users) >= count:
-                self._free[device] = np.flatnonzero(users == 0).astype(np.int32)
-            elif sequences:
-                sequences.popitem(last=False)
-            else:
-                return None
+        if len(self._free[device]) < count:
+            self._make_way(device, count)
+        users, free = self._users[device], self._free[device]
+        if len(free) < count:
+            return None
         kept, self._free[device] = (
             Kept(device, np.concatenate([shared, free[:count]])),
             free[count:],
@@ -98,6 +97,15 @@ class Pool:
         """Starts to write a pass's keys and values to `rows`, and returns a future of its time."""
         (_, self.arrays), seconds = engine.programs.start_timed(_WRITE(self.arrays, rows, fresh))
         return seconds
+
+    def _make_way(self, device: int, count: int) -> None:
+        """Finds the free rows, after dropping sequences if they are fewer than `count`."""
+        users, sequences = self._users[device], self._sequences[device]
+        if self.size - np.count_nonzero(users) < count:
+            wanted = count + int(_SPARE_SHARE * self.size)
+            while sequences and self.size - np.count_nonzero(users) < wanted:
+                sequences.popitem(last=False)
+        self._free[device] = np.flatnonzero(users == 0).astype(np.int32)
 
 
 _pools: weakref.WeakKeyDictionary[Programs, Pool] = weakref.WeakKeyDictionary()
