@@ -76,7 +76,7 @@ def test_a_run_describes_itself_shows_empty_answers_and_is_graded_again(tmp_path
         == 0
     )
     assert re.search(
-        r"95% interval.*no answer %.*single +50\.0 .* 50\.0", capsys.readouterr().out, re.S
+        r"95% interval.*single +50\.0 .*no answer: single 50\.0%", capsys.readouterr().out, re.S
     )
     config = json.loads((tmp_path / "run" / "config.json").read_text())
     assert (config["device"], config["settings"]["dtype"]) == ("cpu", "float32")
