@@ -150,6 +150,13 @@ def test_benchmark(tmp_path, capsys):
         ("reproduce --what=all --model=llada=x", "the model to replace must be one of"),
         ("reproduce --what=stitch-table1 --models=paper --data=mbpp=x", "mbpp_all, mbppplus"),
         ("reproduce --what=all --models=small --model=small-qwen=absent", "no model 'absent'"),
+        ("evaluate --task=gsm8k", "give either --model or --script"),
+        (
+            "evaluate --model=small-qwen --task=countdown4 --limit=1 --top_p=0.5,0.9",
+            "needs a --temp",
+        ),
+        ("evaluate --model=small-qwen --task=countdown4 --limit=1 --steps=4", "only for diffusion"),
+        ("evaluate --script=absent.py", "cannot read absent.py"),
         ("report", "name one run folder"),
         ("report absent", "absent does not exist"),
         ("verify --model=small-qwen --reference=absent", "give the original checkpoint"),

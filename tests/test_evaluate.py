@@ -123,7 +123,12 @@ def test_a_scorer_gets_the_problem_the_rollout_and_steps_with_their_tokens(small
             assert small_qwen.tokenizer.decode(rollout.ids[slice(*step.tokens)]) == step.text
         return np.array([1 / len(step.cleaned) for step in steps])
 
-    result = evaluate({"best": methods.Best(methods.Score(ROLLOUTS, by_length))})
+    class SeesTokens(methods.Best):
+        def weights(self, attempt):
+            assert all(answer.ids for answer in attempt.answers(self.rollouts))
+            return super().weights(attempt)
+
+    result = evaluate({"best": SeesTokens(methods.Score(ROLLOUTS, by_length))})
     for scored in result.answers("score"):
         assert "".join(step.text for step in scored.steps) == scored.text
         assert scored.scores == [1 / len(step.text.strip()) for step in scored.steps]
@@ -231,6 +236,7 @@ class Blocking(methods.Method):
         (methods.Best(Says("1")), "must be a methods.Score"),
         (methods.Score(Says("One. Two."), lambda *_: [2, 0]), "one score from 0 to 1"),
         (methods.Score(Says("1"), "small-qwen"), "not a reward model"),
+        (methods.Best(methods.Score(ROLLOUTS, "small-prm"), k=4), "k=4, but its pool has only 3"),
         (methods.Sample("small-llada", SAMPLER), "needs an autoregressive one"),
         (methods.Sample("small-qwen", prompt="Solve it."), "must have {question}"),
     ],

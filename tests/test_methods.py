@@ -1,5 +1,6 @@
 """The built-in methods and their prompts, on scripted answers."""
 
+from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
@@ -28,6 +29,26 @@ def test_the_oracle_is_the_mean_over_all_draws_of_k(tmp_path):
     rows = rows_on(answers, lambda g: {str(k): methods.Oracle(g, k) for k in range(1, 7)}, tmp_path)
     expected = [np.mean([*map(any, combinations(right, min(k, 5)))]) for k in range(1, 7)]
     assert [row["accuracy"] for row in rows] == pytest.approx(expected)
+
+
+@dataclass(frozen=True)
+class Skewed(methods.Choice):
+    def weights(self, attempt):
+        return [0.001, 0.999]
+
+
+def test_a_method_that_reads_a_choice_gets_an_answer_drawn_by_its_weights(tmp_path):
+    def rows(given):
+        return {"own": Skewed(given), "read": methods.Oracle(Skewed(given))}
+
+    own, read = rows_on([Answer("2"), Answer("1")], rows, tmp_path)
+    assert (own["accuracy"], read["accuracy"]) == (pytest.approx(0.999), 1)
+
+
+def test_a_new_table_in_the_same_folder_keeps_the_one_before(tmp_path):
+    for name in ("first", "second", "second"):
+        rows_on([Answer("1")], lambda given, name=name: {name: methods.Vote(given)}, tmp_path)
+    assert '"first"' in (tmp_path / "run" / "summary.earlier.json").read_text()
 
 
 def test_a_choice_can_be_another_methods_input(tmp_path):

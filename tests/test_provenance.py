@@ -4,12 +4,15 @@ import gc
 import os
 import shutil
 import signal
+import string
 import subprocess
 import sys
+import threading
 import time
 import types
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
 
 import dlmjax
@@ -168,6 +171,9 @@ def test_what_a_scorer_holds_or_closes_over_is_part_of_its_identity():
 
     for make in (
         Holding,
+        lambda value: Holding(string.Template(f"$a {value}")),
+        lambda value: Holding(np.random.default_rng(value)),
+        lambda value: Holding([threading.Lock(), np.vectorize(lambda x: x * value)]),
         lambda value: lambda *_: value,
         lambda value: Holding({"a": [value]}).__call__,
     ):

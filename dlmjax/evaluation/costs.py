@@ -32,11 +32,13 @@ class Costs:
         used: dict[Node, float] = {}
 
         def steps(node: Node, k: int | None) -> float:
-            own, passed_on = 0.0, getattr(node.method, "k", None)
             if node.is_stored:
                 used[node] = max(used.get(node, 0), k or math.inf)
                 own = self._own(node, problem, seed, k).steps
                 passed_on = k if node.method.is_elementwise else None
+            else:  # A choice pays for the answers that it may use.
+                pool = len(self._answers(node.inputs[0], problem, seed))
+                own, passed_on = 0.0, min(getattr(node.method, "k", None) or pool, pool)
             return own + max((steps(each, passed_on) for each in node.inputs), default=0)
 
         longest = steps(node, k)

@@ -20,7 +20,16 @@ from dlmjax.files import digest, user_path, write_text
 from dlmjax.interrupts import interruptible
 from dlmjax.progress import say
 from dlmjax.runs import encoding
-from dlmjax.runs.folder import OUTCOMES, SUMMARY, Config, Opening, Run, has_run, opened
+from dlmjax.runs.folder import (
+    EARLIER_SUMMARY,
+    OUTCOMES,
+    SUMMARY,
+    Config,
+    Opening,
+    Run,
+    has_run,
+    opened,
+)
 from dlmjax.runs.provenance import Provenance
 from dlmjax.runs.records import ProblemRecord
 from dlmjax.runs.summary import AllOutcomes
@@ -115,6 +124,11 @@ class Execution:
             summary, outcomes = experiment.summarise(whole, store)
         except IncompleteError:
             return False
+        # Rows that need no records of their own, or a new grader, change a table at once.
+        if (path := self.folder / SUMMARY).exists() and path.read_bytes().strip() != encoding.dumps(
+            summary, 2
+        ).encode():
+            path.replace(self.folder / EARLIER_SUMMARY)
         encoding.write(self.folder / OUTCOMES, AllOutcomes(outcomes), indent=None)
         encoding.write(self.folder / SUMMARY, summary)
         return True

@@ -49,7 +49,10 @@ class Experiment:
         require(self.rows, "there must be at least one method")
         for name, method in self.rows.items():
             require(isinstance(name, str) and name.strip(), f"{name!r} is no name for a method")
-            row_node(self.graph, method)
+            for node in row_node(self.graph, method).lineage:
+                k, pool = getattr(node.method, "k", None), _pool_size(node)
+                is_over = not node.is_stored and k and pool and k > pool
+                require(not is_over, f"{name} has k={k}, but its pool has only {pool} samples")
         if self.baseline is not None:
             require_choice("baseline", self.baseline, self.rows)
 
@@ -156,6 +159,13 @@ def row_node(graph: Graph, method: Method) -> Node:
     if (node := graph.node(method)).method.writes_plans:
         raise UnsuitableError("the rollouts are plans, not programs")
     return node
+
+
+def _pool_size(node: Node) -> int | None:
+    """Returns the `samples` of the method that a choice or a scorer reads, if it has them."""
+    if node.method.is_elementwise or not node.is_stored:
+        return _pool_size(node.inputs[0])
+    return getattr(node.method, "samples", None) if len(node.size) == 1 else None
 
 
 def timing_stage(label: str, nodes: Sequence[Node], **settings: object) -> dict[str, Provenance]:

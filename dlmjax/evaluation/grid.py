@@ -2,6 +2,7 @@
 
 import math
 import sys
+import traceback
 import types
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -86,6 +87,12 @@ def _grid(settings: Evaluate, setup: Setup) -> dict[str, Method]:
         if settings.samples == 1:
             point.setdefault("temperature", 0)
         sampling = Sampling(**point)
+        # Dream's confidences pass through the filters even at temperature 0.
+        is_greedy = sampling.temperature == 0 and not any(axes.get("temperature", ()))
+        for name in point.keys() & {"top_p", "top_k"} if is_greedy else ():
+            require(
+                setup.checkpoint(model).config.shifted, f"--{name} needs a --temperature above 0"
+            )
         sample = methods.Sample(model, sampling.sampler(setup.prompter(model)), settings.samples)
         kinds: dict[str, Method] = {"single": sample}
         if settings.samples > 1:
@@ -117,5 +124,10 @@ def _run_script(name: str) -> types.ModuleType:
     module = sys.modules["dlmjax_script"] = types.ModuleType("dlmjax_script")
     module.__file__ = str(path.resolve())
     sys.path.append(str(path.resolve().parent))
-    exec(code, vars(module))
+    try:
+        exec(code, vars(module))
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        line = [frame.lineno for frame in frames if frame.filename == str(path)][-1]
+        raise DlmjaxError(f"{path}, line {line}: {type(error).__name__}: {error}") from error
     return module

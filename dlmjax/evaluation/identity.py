@@ -1,6 +1,7 @@
 """Describes a method's settings and code, so that equal work can be told from other work."""
 
 import ast
+import contextlib
 import dis
 import functools
 import hashlib
@@ -35,6 +36,8 @@ _NOT_RECORDING = (
     *("tasks.verdicts", "evaluation.grades"),
 )
 _MOST_LISTED = 16
+_LONGEST_TEXT = 1000
+_DEEPEST = 50
 
 
 class Description:
@@ -47,12 +50,14 @@ class Description:
         self._open: list[int] = []
 
     def of(self, value: Any) -> Any:
-        if value is None or isinstance(value, bool | str):
+        if value is None or isinstance(value, bool):
             return value
+        if isinstance(value, str):
+            return value if len(value) <= _LONGEST_TEXT else digest(value)
         if isinstance(value, Real):  # A temperature of 1 is one of 1.0.
             return int(value) if value % 1 == 0 else float(value)  # type: ignore[call-overload]
-        if id(value) in self._open:
-            return "itself"
+        if id(value) in self._open or len(self._open) > _DEEPEST:
+            return type(value).__qualname__
         self._open.append(id(value))
         try:
             return self._of_compound(value)
@@ -107,14 +112,17 @@ class Description:
         kind = type(value)
         is_library = not (_is_users(kind.__module__) or _is_ours(kind.__module__))
         # Such as jax.jit's result, a property or a static method
-        for name in ("__wrapped__", "fget", "func") if is_library else ():
+        for name in ("__wrapped__", "fget", "func", "pyfunc") if is_library else ():
             if callable(wrapped := getattr(value, name, None)):
                 return self.of(wrapped)
         if isinstance(value, PurePath | bytes) or kind.__module__ == "re":
-            return str(getattr(value, "pattern", value))
-        if is_library:
-            text = repr(value)  # A library's object has state of its own, such as locks.
-            return kind.__qualname__ if " at 0x" in text else text
+            return self.of(str(getattr(value, "pattern", value)) + str(getattr(value, "flags", "")))
+        if is_library and " at 0x" not in (text := repr(value)):
+            return self.of(text)
+        # What `pickle` would save of it. One that cannot be saved, such as a lock, has its fields.
+        with contextlib.suppress(Exception):
+            if is_library:
+                return self.of([kind.__qualname__, value.__reduce_ex__(2)[1:3]])
         slots = {name: getattr(value, name, None) for name in getattr(kind, "__slots__", ())}
         state = slots | getattr(value, "__dict__", {})
         return {"type": self.name_of(kind)} | {key: self.of(each) for key, each in state.items()}

@@ -33,12 +33,12 @@ def find_reusable(
         for node in experiment.nodes if same else ():
             if not (name := names.get(node.provenance.key)):
                 continue
-            changed = other.provenance[name].changed_code(node.provenance)
+            changed = node.provenance.keeping(other.provenance[name]).other_code
             if changed and not experiment.settings.keep_records:
                 if any(part.startswith("dlmjax") for part in changed):
-                    require_same_code(other.folder, name, other.provenance[name], node.provenance)
+                    require_same_code(other.folder, name, changed)
                 say(f"Not reusing {name} from {other.folder}: {listed(changed)} changed.")
             elif found := [each for each in other.answers(name) if each.problem in same]:
-                answers[node].append((str(other.folder), found))
+                answers[node].append((f"{name} from {other.folder}", found))
                 provenance[node.provenance.key].append(other.provenance[name])
     return Reuse(answers, provenance)

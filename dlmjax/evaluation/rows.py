@@ -49,7 +49,11 @@ class Rows:
         answers = []
         for problem in self._store.problems:
             grades = self._store.grades_of(node, problem, self._store.seeds[0])
-            answers.append(grades[0].answer if len(grades) == 1 else None)
+            weights = (
+                [1] if node.is_stored else self._store.weights(node, problem, self._store.seeds[0])
+            )
+            is_one = len(grades) == 1 and max(weights) == 1
+            answers.append(grades[0].answer if is_one else None)
         return Outcomes(self._shares(node)[..., _CORRECT].mean(axis=0).tolist(), answers)
 
     def mean_cost(self, node: Node, k: int = 1) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """The answers of a run's nodes: read from its folder, reused from others, or newly made."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+import random
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from dlmjax.errors import require
 from dlmjax.evaluation.costs import Costs
@@ -16,8 +18,10 @@ from dlmjax.runs.folder import Run
 from dlmjax.runs.records import Answer, GradeRecord, SampleKey
 from dlmjax.settings import Grading
 
+_NO_TOKENS: dict[str, Any] = dict.fromkeys(["ids", "fill_order", "token_lengths"])
+
 Reusable = Mapping[Node, Sequence[tuple[str, list[Answer]]]]
-"""For a node, each other folder's name and its answers to the same problems."""
+"""For a node, where each other run has its answers to the same problems, and those answers."""
 
 
 class Store:
@@ -61,10 +65,10 @@ class Store:
             del records[key]
         if self.run and outdated:
             self.run.replace(self.run.answers(self.name(node)), records.values())
-        for folder, answers in self._reusable.get(node, ()):
+        for origin, answers in self._reusable.get(node, ()):
             usable = [a for a in answers if a.key in wanted and self._is_current(node, a)]
             if new := [answer for answer in usable if answer.key not in records]:
-                say(f"Reusing {self.name(node)} from {folder}")
+                say(f"Reusing {origin}")
                 self.add(node, new)
         return [self._attempt(node, *key) for key in wanted if key not in records]
 
@@ -137,22 +141,27 @@ class Store:
     def _lean(self, answer: Answer) -> Answer:
         """Drops tokens that no method will read, which are most of a large pool's memory."""
         is_read = not self.run or self.graph.reads_tokens
-        return answer if is_read else replace(answer, ids=None, fill_order=None, token_lengths=None)
+        return answer if is_read else replace(answer, **_NO_TOKENS)
 
     def _read_pool(self, node: Node, problem: int, seed: int) -> list[Answer]:
         if not node.is_stored:
             candidates = self.answers_of(node.inputs[0], problem, seed)
             weights = self.weights(node, problem, seed)
-            return [answer for answer, weight in zip(candidates, weights, strict=True) if weight]
+            chance = random.Random(f"{seed}/{problem}")
+            return chance.choices(candidates, weights) if any(weights) else []
         records, attempt = self._loaded(node), self._attempt(node, problem, seed)
         keys = [(problem, seed, sample) for sample in range(node.method.answer_count(attempt))]
         if not all(self._has(node, key) for key in keys):
             raise IncompleteError
-        return [records[key] for key in keys]
+        answers = [records[key] for key in keys]
+        if not node.method.is_elementwise:
+            return answers
+        return list(map(_with_tokens, answers, self.answers_of(node.inputs[0], problem, seed)))
 
     def _weights(self, node: Node, problem: int, seed: int) -> Sequence[float]:
         assert isinstance(node.method, Choice)
-        weights = list(node.method.weights(self._attempt(node, problem, seed)))
+        given = node.method.weights(self._attempt(node, problem, seed))
+        weights = list(given) if isinstance(given, Iterable) else [-1.0]
         count = len(self.answers_of(node.inputs[0], problem, seed))
         is_valid = len(weights) == count and min(weights, default=0) >= 0
         require(
@@ -166,6 +175,13 @@ class Store:
 def is_too_long(pool: Sequence[Answer]) -> bool:
     """Whether the problem did not fit the model for any of these answers."""
     return {answer.finish for answer in pool} == {"too_long"}
+
+
+def _with_tokens(answer: Answer, source: Answer) -> Answer:
+    """Returns an answer with the tokens of the one that it repeats, which are stored only once."""
+    if answer.ids or answer.text != source.text:
+        return answer
+    return replace(answer, **{name: getattr(source, name) for name in _NO_TOKENS})
 
 
 def _digest(answers: Sequence[Answer]) -> str:

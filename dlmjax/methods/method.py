@@ -101,4 +101,4 @@ class Choice(Method):
     @property
     def candidates(self) -> str:
         pool = self.rollouts.pool_name
-        return re.sub("^[0-9]+", "k", pool) if self.k else pool
+        return re.sub("^[0-9]+", f"{self.k:,}", pool) if self.k else pool

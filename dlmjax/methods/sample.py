@@ -59,7 +59,11 @@ class Sample(Method):
     def describe(self) -> str:
         kind = "sample" if self.draws_randomly else "greedy answer"
         mean = f", mean of {self.samples}" * (self.samples > 1)
-        return f"one {kind} of {PurePath(self.model).name}{mean}"
+        rule = type(getattr(self.sampler, "fill", self))
+        own = f" by {rule.__name__}" * (
+            isinstance(self.sampler, Diffusion) and not rule.__module__.startswith("dlmjax.")
+        )
+        return f"one {kind} of {PurePath(self.model).name}{own}{mean}"
 
     @property
     def draws_randomly(self) -> bool:
@@ -74,4 +78,4 @@ class Sample(Method):
 
     @property
     def pool_name(self) -> str:
-        return f"{self.samples} sample{'s' * (self.samples > 1)}"
+        return f"{self.samples} {'' if self.draws_randomly else 'identical '}samples"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Protocol, Self
 
-from dlmjax.errors import require, require_type
+from dlmjax.errors import quoted, require, require_type
 from dlmjax.methods.attempt import Attempt
 from dlmjax.methods.method import Method, ModelName, UnsuitableError
 from dlmjax.methods.setup import Setup
@@ -74,5 +74,8 @@ def _checked(scores: Sequence[float], count: int) -> list[float]:
     except (TypeError, ValueError):
         values = [-1.0]
     is_valid = len(values) == count and all(0 <= value <= 1 for value in values)
-    require(is_valid, f"a scorer must give each of the {count} steps one score from 0 to 1")
+    require(
+        is_valid,
+        f"a scorer must give each of the {count} steps one score from 0 to 1, not {quoted(scores)}",
+    )
     return values

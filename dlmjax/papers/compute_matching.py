@@ -101,6 +101,7 @@ class _Matched(Experiment):
                 # Best-of-k can only rise with k; a vote can go either way.
                 bound = {"lower_bound": used < budget.k and node.method.needs_verifier}
                 own = extras | budget._asdict() | bound | {"budget": label, "samples_used": used}
+                own |= rows.mean_cost(node.source, budget.k)  # Beyond the pool too
                 yield name, self.graph.node(replace(node.method, k=budget.k)), own
 
     def completed(self, summary: Summary, run: Run, rows: Rows) -> Summary:

@@ -74,12 +74,12 @@ def _best(rows: Sequence[Row]) -> str:
     best = max(fair, key=lambda row: row.accuracy)
     figure = f"{cells.percent(best.accuracy)}% {cells.interval(best.ci)} of the problems"
     sentence = f"{'the control ' * best.is_control}{best.name} solves {figure}"
-    if len(fair) > 1:
-        tied = sum(row.accuracy == best.accuracy for row in fair) > 1
-        sentence += ", and none solves more" if tied else f", the most of {len(fair)} methods"
-        sentence += " without a verifier" * (len(fair) < len(rows))
-        if not tied and (close := sum(row.accuracy >= best.ci[0] for row in fair) - 1):
-            sentence += f", though that interval holds {close} of the others"
+    if tied := [row for row in fair if row.accuracy == best.accuracy and row is not best]:
+        sentence += f", and is level with {_named(tied)}"
+    elif len(fair) > 1:
+        sentence += ", the most" + " without a verifier" * (len(fair) < len(rows))
+        if close := [row for row in fair if row.accuracy >= best.ci[0] and row is not best]:
+            sentence += f", but within noise of {_named(close)}"
     cheapest = min(fair, key=lambda row: row.flops or 0)
     if cheapest.flops and best.flops and cheapest.flops < 0.95 * best.flops:
         share = f"{cheapest.flops / best.flops:.0%}"

@@ -11,6 +11,7 @@ from dlmjax.reports.finding import finding
 from dlmjax.runs import encoding
 from dlmjax.runs.finished import FinishedRun
 from dlmjax.runs.records import Answer, GradeRecord
+from dlmjax.runs.summary import Outcomes
 
 
 class Result:
@@ -38,6 +39,11 @@ class Result:
         """Returns the verdicts on a stage's answers, in the same order."""
         require_choice("the stage", stage, self.stages)
         return sorted((g for g in self.run.grades if g.stage == stage), key=lambda g: g.key)
+
+    def outcomes(self, row: str) -> Outcomes:
+        """Returns a row's score on each problem, and its answer as the grader read it."""
+        require_choice("the row", row, self.run.outcomes)
+        return self.run.outcomes[row]
 
     def __repr__(self) -> str:
         return terminal.text(table.sheet(self.run.summary))

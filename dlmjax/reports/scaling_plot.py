@@ -29,7 +29,7 @@ def _draw(axes: Axes, summary: Summary) -> None:
     for method, curve in (summary.curves or {}).items():
         row = next(row for row in summary.rows if row.method == method)
         colour = GREY if row.is_control else _BLUE if row.budget else _ORANGE
-        label = f"{method}: {row.description}"
+        label = f"{method}, at each k"
         axes.plot(curve.k, 100 * np.array(curve.accuracy), ".-", color=colour, label=label)
         axes.fill_between(curve.k, *100 * np.array(curve.ci).T, color=colour, alpha=0.15, lw=0)
     for row, colour in zip(summary.rows, (_ORANGE, _BLUE), strict=False):

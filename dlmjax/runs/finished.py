@@ -16,7 +16,7 @@ class FinishedRun(Run):
         _require_run(folder)
         super().__init__(folder)
         for name in (SUMMARY, OUTCOMES):
-            self.require_part((folder / name).exists(), name)
+            self.require_part((folder / name).exists(), f"{name}, which its last shard writes")
         upgrade = functools.partial(format_1.upgrade_summary, settings=self.config.settings)
         self.summary = encoding.read(folder / SUMMARY, Summary, upgrade)
         require(_is_consistent(self.summary), f"{folder / SUMMARY} is damaged (its parts disagree)")

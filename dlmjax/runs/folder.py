@@ -19,6 +19,7 @@ from dlmjax.settings import WHOLE_RUN, Shard
 CONFIG = "config.json"
 PROVENANCE = "provenance.json"
 SUMMARY = "summary.json"
+EARLIER_SUMMARY = "summary.earlier.json"
 OUTCOMES = "outcomes.json"
 REPORT = "report.html"
 CLUSTER_LOGS = "slurm"
@@ -165,7 +166,7 @@ def _resumed(folder: Path, config: Config) -> Config:
     earlier = replaced.pop("earlier", None) or []
     if "settings" in replaced and (summary := folder / SUMMARY).exists():
         # They are not of the run that goes on now.
-        summary.replace(folder / "summary.earlier.json")
+        summary.replace(folder / EARLIER_SUMMARY)
         (folder / REPORT).unlink(missing_ok=True)
     is_new = replaced and replaced not in earlier
     return replace(config, earlier=[*earlier, replaced] if is_new else earlier)

@@ -56,7 +56,7 @@ def merge_provenance(
             continue
         if name := next((name for name in merged if merged[name].key == new.key), None):
             if not keeps_records:
-                require_same_code(folder, name, merged[name], new)
+                require_same_code(folder, name, merged[name].changed_code(new))
             merged[name] = new.keeping(merged[name])
             continue
         for name, old in merged.items():
@@ -72,8 +72,8 @@ def merge_provenance(
     return merged
 
 
-def require_same_code(folder: Path, stage: str, old: Provenance, new: Provenance) -> None:
-    if changed := old.changed_code(new):
+def require_same_code(folder: Path, stage: str, changed: list[str]) -> None:
+    if changed:
         raise DlmjaxError(
             f"the {stage} records in {folder} were made by other code: {listed(changed)} changed. "
             "Give --keep_records to use them anyway, or make them again in another --out"

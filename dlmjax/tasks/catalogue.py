@@ -30,10 +30,6 @@ _COUNTDOWN_QUESTION = (
 )
 
 
-def _question_and_answer(row: Json) -> Problem:
-    return Problem(cell(row, "question"), gold_cell(row, "answer"))
-
-
 def _problem_and_answer(row: Json) -> Problem:
     return Problem(cell(row, "problem"), gold_cell(row, "answer", has_lists=True))
 
@@ -107,7 +103,7 @@ def _puzzles(generator: gym.Generator) -> Task:
 _HUMANEVAL = _humaneval(HubData("openai/openai_humaneval"))
 
 TASKS = {
-    "gsm8k": Task(_question_and_answer, HubData("openai/gsm8k", ("main",), shot_split="train")),
+    "gsm8k": Task(None, HubData("openai/gsm8k", ("main",), shot_split="train")),
     "math500": Task(_problem_and_answer, HubData("HuggingFaceH4/MATH-500"), has_lists=True),
     "minerva_math": Task(
         _problem_and_solution,
@@ -134,7 +130,7 @@ TASKS = {
         HubData("google-research-datasets/mbpp", ("full",), "prompt+test+validation+train")
     ),
     "mbppplus": _mbpp(HubData("evalplus/mbppplus"), is_plus=True),
-    "custom": Task(_question_and_answer, None),
+    "custom": Task(),
 }
 
 

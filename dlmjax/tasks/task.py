@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from itertools import islice
+from os import PathLike
 from typing import Any, NamedTuple, Self
 
 from dlmjax.errors import DlmjaxError, one_line, require, require_count
@@ -12,8 +13,9 @@ from dlmjax.grading.code.tests import Tests
 from dlmjax.grading.puzzle import Puzzle
 from dlmjax.tasks import gym
 from dlmjax.tasks.data_files import read_each
+from dlmjax.tasks.golds import gold_cell
 from dlmjax.tasks.problem import Problem
-from dlmjax.tasks.rows import ID_COLUMNS, optional_cell
+from dlmjax.tasks.rows import ID_COLUMNS, cell, optional_cell
 from dlmjax.tasks.steps import code_lines, plain_steps, plan_lines
 from dlmjax.tasks.wording import CODE_BLOCK, WORDINGS, Style, Template, Wording
 
@@ -79,10 +81,10 @@ class HubData(NamedTuple):
 
 @dataclass(frozen=True)
 class Task:
-    """Problems, with how they are asked and graded. Yours needs only a `source` or a `read_row`."""
+    """Problems, with how they are asked and graded. Every field has a default."""
 
     read_row: Callable[[Json], Problem] | None = None
-    """Makes a problem of a row of the source, or of a data file."""
+    """Makes a problem of a row of the source or a file. By default from `question` and `answer`."""
     source: HubData | gym.Generator | Sequence[Problem] | None = None
     _: KW_ONLY
     name: str = "custom"
@@ -110,6 +112,10 @@ class Task:
     def __post_init__(self) -> None:
         is_callable = self.read_row is None or callable(self.read_row)
         require(is_callable, "a task's first argument is `read_row`; give problems as `source=`")
+        is_file = isinstance(self.source, str | PathLike)
+        require(
+            not is_file, "a task's `source` is its problems; give a file to `evaluate` as `data=`"
+        )
         require(
             "{question}" in (self.prompt or "{question}"), "a prompt must have {question} in it"
         )
@@ -217,7 +223,6 @@ class Task:
 
     def _read(self, data: str | None, limit: int | None, split: str = "test") -> list[Entry]:
         if data is not None:
-            require(self.read_row, f"the task {self.name} needs a `read_row` to read a file")
 
             def entry(row: Json) -> Entry | None:
                 is_wanted = self.has_steps or gym.split_of(row) == split
@@ -234,8 +239,10 @@ class Task:
         return [Entry(self._checked(each), {}) for each in islice(self.source or (), limit)]
 
     def _entry(self, row: Json) -> Entry:
-        require(self.read_row, f"the task {self.name} needs a `read_row` to read its source")
-        return Entry(self._checked(self.read_row(row) if self.read_row else row), row)
+        if self.read_row:
+            return Entry(self._checked(self.read_row(row)), row)
+        read_gold = gold_cell if self.is_maths else cell
+        return Entry(Problem(cell(row, "question"), read_gold(row, "answer")), row)
 
     def _checked(self, problem: Any) -> Problem:
         is_valid = isinstance(problem, tuple) and len(problem) == 2 and isinstance(problem[0], str)
