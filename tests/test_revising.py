@@ -134,6 +134,10 @@ def test_flags_that_cannot_work_are_refused(family, flags, message):
     ("base", "call", "message"),
     [
         (object, lambda self, block: Revision(block.masked), "must derive from"),
+        (object, lambda self, block: block.confidence.argmax(), "a boolean for each position"),
+        (object, lambda self, block: block.confidence, "a boolean for each position"),
+        (object, lambda self, block: block.masked[:-1], "a boolean for each position"),
+        (object, lambda self, block: None, "a boolean for each position"),
         (StatefulRule, lambda self, block, state: block.masked, "its state too"),
         (StatefulRule, lambda self, block, state: (block.masked, 1), "keep the shapes"),
         (StatefulRule, lambda self, block, state: (Revision(block.masked), state), "RevisingRule"),

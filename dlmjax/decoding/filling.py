@@ -153,6 +153,10 @@ def _apply_rule(sampler: Diffusion, rollout: Rollout, block: Block) -> _Change:
         not isinstance(answer, tuple),
         f"{name} must derive from StatefulRule to carry state, or from RevisingRule to revise",
     )
+    require(
+        jnp.result_type(answer) == jnp.bool_ and jnp.shape(answer) in {(), block.masked.shape},
+        f"{name} must return a boolean for each position of the block, as block.best(1) does",
+    )
     chosen = block.masked & answer
     chosen = jnp.where(chosen.any(), chosen, block.best(1))
     return _Change(chosen, None, ~jnp.any(block.masked & ~chosen), state)
