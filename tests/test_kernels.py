@@ -17,6 +17,7 @@ from dlmjax.kernels import grouped_product as grouped
 from dlmjax.kernels.attention import VisibleCache
 from dlmjax.models.weights import assemble
 from dlmjax.runtime import programs
+from dlmjax.runtime.scoring import MarkedTrace
 from tests.support import GOLDEN, TINY, TINY_DIFFUSION, mixed_prompts, outcome, random_model
 
 needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs an NVIDIA GPU")
@@ -25,6 +26,12 @@ needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs an 
 def error(found, expected):
     found, expected = (np.asarray(each, float) for each in (found, expected))
     return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+def in_both_dtypes(config):
+    exact = random_model(replace(config, head_width=128, vocab_size=512))
+    weights = {name: weight.astype(jnp.bfloat16) for name, weight in exact.weights.items()}
+    return exact, dlmjax.Model("narrow", exact.config, weights)
 
 
 @pytest.mark.parametrize("sizes", [[0, 1, 200, 16, 17, 0, 64, 65], [0] * 7 + [3], [1] * 8])
@@ -211,9 +218,7 @@ def test_the_draws_loop_has_a_condition_for_a_cuda_graph_to_run():
 )
 def test_loops_inside_cuda_graphs_change_no_token(config, sampler, samples, monkeypatch):
     def rollouts():
-        exact = random_model(replace(config, head_width=128, vocab_size=512))
-        weights = {name: weight.astype(jnp.bfloat16) for name, weight in exact.weights.items()}
-        model = dlmjax.Model("narrow", exact.config, weights)
+        _, model = in_both_dtypes(config)
         return list(map(outcome, model.generate([[1, 2, 3]], sampler, samples=samples)[0]))
 
     inside = rollouts()
@@ -246,16 +251,39 @@ def test_fused_attention_in_bfloat16_is_as_close_to_float32_as_plain_attention(f
 @pytest.mark.parametrize(("count", "samples"), [(1, 1), (4, 1), (12, 1), (3, 9)])
 def test_bfloat16_decoding_picks_tokens_that_float32_ranks_at_the_top(count, samples):
     length = 64 if samples == 1 else 21  # Short samples share their prompt's cache.
-    exact = random_model(replace(TINY, head_width=128, vocab_size=512))
-    weights = {name: weight.astype(jnp.bfloat16) for name, weight in exact.weights.items()}
+    exact, model = in_both_dtypes(TINY)
     prompts = mixed_prompts(([5, 17, 30, 31] * 3)[:count], 512)
-    model = dlmjax.Model("narrow", exact.config, weights)
     results = model.generate(prompts, dlmjax.Autoregressive(length=length), samples=samples)
     for prompt, generations in zip(prompts, results, strict=True):
         for ids in (each.ids for each in generations):
             logits = exact.logits(np.pad(prompt + ids, (0, 40 - len(prompt))))
             predicted = logits[len(prompt) - 1 :][:length]
             assert np.all(predicted.max(axis=1) - predicted[range(length), ids] < 0.3)
+
+
+@needs_gpu
+def test_bfloat16_forks_of_kept_caches_have_float32s_probabilities():
+    exact, model = in_both_dtypes(TINY)
+    prompts = mixed_prompts([5, 17, 30, 31], 512)
+    sampler = dlmjax.Autoregressive(length=48, draw=dlmjax.Draw(temperature=1.0))
+    paused = [own[0] for own in model.generate(prompts, sampler, pause=dlmjax.Pause(tokens=20))]
+    for prompt, forks in zip(prompts, model.resume(paused, samples=4), strict=True):
+        for fork in forks:
+            logits = exact.logits(np.pad(prompt + fork.ids, (0, 40 - len(prompt))))
+            expected = jax.nn.log_softmax(logits[len(prompt) - 1 :])[np.arange(48), fork.ids]
+            assert error(fork.log_probs, expected) < 0.03
+
+
+@needs_gpu
+@pytest.mark.parametrize("added", [8, 40])
+def test_bfloat16_scores_after_a_kept_cache_are_float32s(added):
+    exact, model = in_both_dtypes(replace(TINY, scores_steps=True))
+    texts = mixed_prompts([60, 77, 130, 131], 512)
+    starts = [MarkedTrace(text[:-added], []) for text in texts]
+    kept = [each.state for each in model.score_with_costs(starts, after=[None] * 4)]
+    traces = [MarkedTrace(text, list(range(len(text) - added, len(text)))) for text in texts]
+    found = [each.scores for each in model.score_with_costs(traces, after=kept)]
+    assert error(found, exact.score_all(traces)) < 0.05
 
 
 def test_fp8_stays_close_to_float32_in_fewer_bytes(small_qwen):
