@@ -134,6 +134,7 @@ def test_a_preempted_job_is_submitted_again_as_it_was():
 def in_job(monkeypatch):
     """Undoes what a job does to its process."""
     monkeypatch.setattr(own_source, "_snapshot", None)
+    monkeypatch.setattr(own_source, "_has_run_user_code", False)
     monkeypatch.setattr(slurm, "claim_most_memory", lambda: None)
     monkeypatch.setattr(os, "environ", dict(os.environ))
 

@@ -229,7 +229,7 @@ def test_the_best_method_is_not_said_to_beat_a_control_that_ties_with_it():
     mine = Row(method="mine", n=9, accuracy=0.5, ci=(0, 1))
     rows = [mine, replace(mine, method="blind", is_control=True)]
     sentence = finding(SimpleNamespace(rows=rows, baseline=None))
-    assert sentence.endswith("and none solves more; compare the control blind (50.0%).")
+    assert sentence.endswith("and is level with the control blind (50.0%).")
 
 
 def error_line(capsys, *arguments):

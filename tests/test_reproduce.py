@@ -139,7 +139,6 @@ def test_a_sweep_draws_one_pool_and_resumes(tmp_path, monkeypatch):
 
     monkeypatch.setattr(Model, "from_checkpoint", load_once)
     monkeypatch.setattr("dlmjax.papers.sweep.write_report", open_run)
-    monkeypatch.setattr("dlmjax.papers.sweep.forget_programs", lambda: None)
     command = [
         "reproduce",
         "--what=stitch-table3",

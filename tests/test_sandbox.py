@@ -170,7 +170,7 @@ def work():
 
 
 def test_a_slow_reference_solution_raises_the_limit():
-    slow = doing("import time; time.sleep(0.8)")
+    slow = doing("import time; time.sleep(3)")
     tests = ProgramTests("t", "", slow, TESTS.base)
     grades = grade_programs([(slow, tests), (slow, TESTS)], Grading(time_limit=0.3))
     assert [each.verdict for each in grades] == ["correct", "timeout"]

@@ -274,7 +274,8 @@ def test_a_chat_solver_gets_its_template_an_opened_turn_and_evidence_that_fits()
 
     solving = solver.solve(Attempt(setup, None, 0, 0), [trace], trace)
     [request] = solving.send(None).requests
-    request.answers[0], ids = methods.Answer(""), request.prompt.tolist()
+    ids = request.prompt.tolist()
+    request.results[0] = dlmjax.Generation("", [], [], "length", dlmjax.Cost(), [])
     with pytest.raises(StopIteration) as finished:
         solving.send(None)
     answer = finished.value.value

@@ -17,7 +17,6 @@ from dlmjax.progress import say
 from dlmjax.reports.pages import write_report
 from dlmjax.runs.folder import REPORT, Run, has_run
 from dlmjax.runs.summary import Summary
-from dlmjax.runtime.programs import forget_programs
 from dlmjax.settings import STITCH_ROLES, ComputeMatch, Stitch, flag_value
 
 # How the stitching paper counts steps and makes its baseline.
@@ -103,9 +102,7 @@ class Sweep:
         earlier = sorted(self._folder.glob(f"stitch-{settings.task}*/config.json"))
         others = [config.parent for config in earlier if config.parent.name != name]
         execution = Execution(_protocol(settings).experiment(settings), recognise, others)
-        is_complete = execution.run()
-        forget_programs()
-        if not is_complete:
+        if not execution.run():
             return None
         summary = write_report(execution.folder).run.summary
         say(f"Report: {execution.folder / REPORT}")

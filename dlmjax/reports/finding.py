@@ -84,7 +84,7 @@ def _best(rows: Sequence[Row]) -> str:
     if cheapest.flops and best.flops and cheapest.flops < 0.95 * best.flops:
         share = f"{cheapest.flops / best.flops:.0%}"
         sentence += f"; the cheapest is {_with_accuracy(cheapest)}, at {share} of its FLOPs"
-    controls = [row for row in rows if row.is_control and row not in (best, cheapest)]
+    controls = [row for row in rows if row.is_control and row not in (best, cheapest, *tied)]
     return sentence + (f"; compare {_named(controls)}." if controls else ".")
 
 

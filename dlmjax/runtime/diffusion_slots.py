@@ -115,7 +115,7 @@ class DiffusionSlots(Slots):
         return self.state.settled[slot] >= self.state.pause_at[slot]
 
     def save(self, slot: Slot, progress: Progress) -> Progress:
-        rollout = jax.tree.map(lambda field: field[slot].copy(), self.state)
+        rollout = Rollout._make(None if each is None else each[slot].copy() for each in self.state)
         rollout = rollout._replace(canvas=rollout.canvas[: rollout.end])
         if self._kept:
             self._kept.keep(self.jobs[slot], rollout, self._resident.cache, slot)

@@ -67,25 +67,36 @@ def diffusion_cost(
     pays_for_prompt: bool,
 ) -> Cost:
     """Returns the cost of a rollout whose canvas ends at `end`, given each block's passes."""
-    passes = []
-    for number, count in enumerate(block_passes):
-        if count:
-            opening, later = _block_passes(config, sampler, prompt, end, number)
-            passes += [opening, *[later] * (count - 1)]
-    shares_first = sampler.cache != "none"
-    charged = passes if pays_for_prompt or not shares_first else passes[1:]
+    passes = positions = work = 0
+    each_block = _passes_by_block(config, sampler, prompt, end)
+    blocks = [(*own, count) for own, count in zip(each_block, block_passes, strict=False) if count]
+    for opening, later, count in blocks:
+        passes += count
+        positions += opening.positions + (count - 1) * later.positions
+        work += opening.flops + (count - 1) * later.flops
+    if sampler.cache == "none":
+        return Cost(steps=steps, passes=passes, positions=positions, flops=work)
+    first, is_free = blocks[0][0], not pays_for_prompt
     return Cost(
         steps=steps,
-        passes=len(charged),
-        positions=sum(positions for positions, _ in charged),
-        flops=sum(work for _, work in charged),
-        prompt_flops=passes[0][1] if pays_for_prompt and shares_first else 0,
+        passes=passes - is_free,
+        positions=positions - is_free * first.positions,
+        flops=work - is_free * first.flops,
+        prompt_flops=pays_for_prompt * first.flops,
     )
+
+
+@functools.lru_cache(256)  # A search asks again for every fork at every step.
+def _passes_by_block(
+    config: ModelConfig, sampler: Diffusion, prompt: int, end: int
+) -> list[list[Cost]]:
+    numbers = range(sampler.span // sampler.block)
+    return [_block_passes(config, sampler, prompt, end, number) for number in numbers]
 
 
 def _block_passes(
     config: ModelConfig, sampler: Diffusion, prompt: int, end: int, number: int
-) -> list[tuple[int, int]]:
+) -> list[Cost]:
     """Returns the positions and FLOPs of a block's first pass, and of each later one."""
     block, copies = sampler.block, 2 if sampler.guidance else 1
     start = sampler.origin(prompt) + number * block
@@ -97,7 +108,7 @@ def _block_passes(
     for width in (opening, later):
         hidden = width * (width - block) // 2 if sampler.aligned else 0
         work = flops(config, positions=width, attended=width * seen - hidden, predicted=predicted)
-        costs.append((copies * width, copies * work))
+        costs.append(Cost(positions=copies * width, flops=copies * work))
     return costs
 
 

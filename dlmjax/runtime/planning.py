@@ -14,6 +14,7 @@ LEAST_STEP = 16
 _LEAST_FILL = 0.5
 # In tokens. Requests' own lengths are rounded up to multiples of this, so that they share programs.
 _OWN_LENGTH_STEP = 256
+_MOST_PADDED_WIDTH = 512
 
 
 def bucket_size(length: int, per_doubling: int = 16, least_step: int = LEAST_STEP) -> int:
@@ -39,8 +40,9 @@ def causal_width(length: int, saturating: int) -> int:
     """Rounds up the width of a causal pass coarsely, so that later calls compile nothing.
 
     None is under a quarter of the positions that saturate the device, since it would save little.
+    That least width has a cap, since a narrow model's attention would outgrow the memory.
     """
-    return bucket_size(max(length, saturating // 4), per_doubling=4)
+    return bucket_size(max(length, min(saturating // 4, _MOST_PADDED_WIDTH)), per_doubling=4)
 
 
 def buckets(lengths: Sequence[int]) -> list[list[int]]:

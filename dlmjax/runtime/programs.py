@@ -33,6 +33,8 @@ _OPTIONS: dict[str, str | bool] = {
         "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,CONDITIONAL,WHILE"
     )
 }
+_PROGRAMS_BETWEEN_CLEARINGS = 128
+_added_programs = 0
 
 
 @dataclass(frozen=True)
@@ -168,6 +170,7 @@ class Programs:
         """Loads from disk, or else compiles side by side, the calls that have no program yet."""
         started = time.perf_counter()
         missing = {call.key(): call for call in calls if call.key() not in self._compiled}
+        _forget_unused_programs(len(missing))
         descriptions = {key: call.description() for key, call in missing.items()}
         on_disk = program_cache.open_cache(self.devices, self._precision, [*descriptions.values()])
         with (
@@ -211,18 +214,23 @@ def _working_bytes(executable: jax.stages.Compiled) -> int:
     return sizes.output_size_in_bytes + sizes.temp_size_in_bytes
 
 
-def forget_programs() -> None:
-    """Frees the programs that JAX keeps for models that are gone.
+def _forget_unused_programs(added: int) -> None:
+    """Now and then frees the programs that JAX keeps for models that are gone.
 
-    Some hundreds of them exhaust a process's memory maps.
+    On a CPU some hundreds of them exhaust a process's memory maps, and it crashes.
     """
-    jax.clear_caches()
-    gc.collect()
+    global _added_programs
+    _added_programs += added
+    if _added_programs > _PROGRAMS_BETWEEN_CLEARINGS and not devices.has_accelerator():
+        _added_programs = 0
+        jax.clear_caches()
+        gc.collect()
 
 
 def replicate(arrays: Any, on: Sequence[jax.Device]) -> Any:
     """Gives each device a copy, once, so that no call has to."""
-    return jax.device_put(arrays, _sharding(tuple(on)))
+    with _out_of_memory_as_error():
+        return jax.device_put(arrays, _sharding(tuple(on)))
 
 
 @cache
