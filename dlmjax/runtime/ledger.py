@@ -69,14 +69,14 @@ def diffusion_cost(
     """Returns the cost of a rollout whose canvas ends at `end`, given each block's passes."""
     passes = positions = work = 0
     each_block = _passes_by_block(config, sampler, prompt, end)
-    blocks = [(*own, count) for own, count in zip(each_block, block_passes, strict=False) if count]
-    for opening, later, count in blocks:
+    blocks = [(own, count) for own, count in zip(each_block, block_passes, strict=False) if count]
+    for (opening, later), count in blocks:
         passes += count
         positions += opening.positions + (count - 1) * later.positions
         work += opening.flops + (count - 1) * later.flops
     if sampler.cache == "none":
         return Cost(steps=steps, passes=passes, positions=positions, flops=work)
-    first, is_free = blocks[0][0], not pays_for_prompt
+    ((first, _), _), is_free = blocks[0], not pays_for_prompt
     return Cost(
         steps=steps,
         passes=passes - is_free,
