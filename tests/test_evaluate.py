@@ -259,7 +259,14 @@ class Forks(methods.Method):
             self.model, sampler=self.sampler, pause=pause, opening="7"
         )
         assert paused.finish == "paused"
+        for mistake in ([paused], replace(paused, text="7-1")):
+            with pytest.raises(DlmjaxError, match=r"one answer|an edited answer"):
+                await attempt.resume(mistake)
+        with pytest.raises(DlmjaxError, match="together takes calls"):
+            await attempt.together([paused])
+        paused = replace(paused, details={"depth": 1})
         forks = await attempt.resume(paused, samples=2) + await attempt.resume(paused)
+        assert all(fork.details == paused.details for fork in forks)
         assert all(fork.text.startswith(paused.text) for fork in forks)
         assert await attempt.resume(forks[0], samples=2) == forks[:1] * 2
         flops = [each.cost.flops for each in (paused, *forks)]

@@ -83,3 +83,13 @@ def test_a_canvas_that_cannot_be_filled_is_refused(family, make, message):
     model = model_of(family)
     with pytest.raises(DlmjaxError, match=message):
         model.generate([make()], presets.greedy(model.config))
+
+
+@pytest.mark.parametrize("case", ["origin", "prefix"])
+def test_by_default_a_canvas_takes_a_step_a_blank_and_changes_no_other_prompt(case):
+    model = model_of(CASES[case][0])
+    short, long = (Canvas("ab", Blank(count), "c") for count in (4, 70))
+    [first], plain, [second] = model.generate([short, PROMPTS[0], long])
+    assert (first.cost.steps, second.cost.steps) == (4, 70)
+    assert sorted(second.fill_order) == list(range(70))
+    assert_same(plain, model.generate(PROMPTS[:1])[0])

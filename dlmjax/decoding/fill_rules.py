@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from itertools import pairwise
+from numbers import Real
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from dlmjax.errors import require, require_count
+from dlmjax.errors import require, require_count, require_type
 from dlmjax.kernels.arrays import ranks
 
 Choice = Bool[Array, "block"]
@@ -63,6 +64,14 @@ class FillRule(Protocol):
 
 
 @dataclass(frozen=True)
+class OneAtATime:
+    """Fills the most confident position."""
+
+    def __call__(self, block: Block) -> Choice:
+        return block.best(1)
+
+
+@dataclass(frozen=True)
 class Threshold:
     """Fills every position at least this confident."""
 
@@ -105,6 +114,7 @@ class Factor:
     traced = ("factor",)
 
     def __post_init__(self) -> None:
+        require_type("factor", self.factor, Real)
         require(0 < self.factor < math.inf, f"factor must be above 0, not {self.factor}")
 
     def __call__(self, block: Block) -> Choice:

@@ -167,10 +167,13 @@ def _call_with_state(rule: StatefulRule, rollout: Rollout, block: Block) -> tupl
     result, name = rule(block, before), type(rule).__name__
     require(type(result) is tuple and len(result) == 2, f"{name} must return its state too")
     answer, after = result
+    given, returned = (
+        jax.tree.map(lambda leaf: f"{jnp.result_type(leaf)}{list(jnp.shape(leaf))}", state)
+        for state in (before, after)
+    )
     require(
-        jax.tree.map(jnp.shape, after) == jax.tree.map(jnp.shape, before)
-        and jax.tree.map(jnp.result_type, after) == jax.tree.map(jnp.result_type, before),
-        f"{name}'s state must keep the shapes and types that its start gives it",
+        given == returned,
+        f"{name}'s state must keep the shapes and types of its start's {given}, not {returned}",
     )
     return answer, after
 

@@ -13,6 +13,7 @@ from dlmjax.decoding.fill_rules import (
     Factor,
     LeftmostThen,
     LinearSchedule,
+    OneAtATime,
     Quota,
     RandomSchedule,
     Threshold,
@@ -241,3 +242,11 @@ def greedy(config: ModelConfig, length: int = 64) -> Sampler:
         return llada2(length=length)
     sampler = dream(length=length) if config.shifted else llada(length=length, block_length=length)
     return replace(sampler, stop=Stop())
+
+
+def greedy_infilling(config: ModelConfig) -> Sampler:
+    """Returns `greedy` for a canvas: a token a step, however many blanks it has."""
+    sampler = greedy(config)
+    if isinstance(sampler, Diffusion) and not sampler.aligned:
+        return replace(sampler, fill=OneAtATime())
+    return sampler

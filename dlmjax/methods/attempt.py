@@ -1,5 +1,6 @@
 """One try at one problem: all that a method can read, and ask of the models."""
 
+import copy
 from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
@@ -140,14 +141,21 @@ class Attempt:
         Its first fork is the unbroken run, and all later ones draw afresh. An answer that has
         ended is its own every fork.
         """
+        require(isinstance(answer, Answer), "resume takes one answer; for several, use together")
         require_count("samples", samples, MAX_SAMPLES)
         if not isinstance(paused := answer.state, _Paused):
             return [answer] * samples
+        require(
+            answer.text == paused.opening + str(paused.generation.text)
+            and answer.ids == paused.generation.ids,
+            "resume cannot take an edited answer; give generate the new text as its opening",
+        )
         draws = [(self.seed, paused.forks + number) for number in range(samples)]
         paused.forks += samples
         began = paused.request
         request = GenerationRequest(began.model, began.sampler, paused.generation, draws, pause)
-        return await self._answers(request, paused.opening)
+        forks = await self._answers(request, paused.opening)
+        return [replace(fork, details=copy.deepcopy(answer.details)) for fork in forks]
 
     async def score(
         self, model: str, steps: Sequence[str], prompt: str | Template = "score", keep: bool = False
@@ -181,6 +189,10 @@ class Attempt:
 
     async def together(self, *calls: Coroutine[Any, Any, Result]) -> list[Result]:
         """Awaits several calls side by side, so that they take the steps of the slowest."""
+        require(
+            all(isinstance(call, Coroutine) for call in calls),
+            "together takes calls that have not been awaited, as in together(*calls)",
+        )
         results: dict[int, Result] = {}
         while True:
             requests = []

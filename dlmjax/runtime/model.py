@@ -111,15 +111,24 @@ class Model:
         """Returns `samples` generations for each prompt.
 
         A text gets the tokenizer's start token, if it adds one, and no chat template. Ids are
-        taken as they are. The default sampler is greedy, for 64 tokens. `batch_size` is the most
-        samples in flight on a device.
+        taken as they are. The default sampler is greedy, for 64 tokens or a canvas's blanks.
+        `batch_size` is the most samples in flight on a device.
         """
         require(
             not isinstance(prompts, str | Canvas),
             "prompts must be a list: put one prompt in brackets",
         )
         require_count("samples", samples, MAX_SAMPLES)
-        sampler = sampler or presets.greedy(self.config)
+        if sampler is None:
+            generate = functools.partial(
+                self.generate, samples=samples, seed=seed, batch_size=batch_size, pause=pause
+            )
+            prompts = list(prompts)
+            plain = [each for each in prompts if not isinstance(each, Canvas)]
+            canvases = [each for each in prompts if isinstance(each, Canvas)]
+            continued = iter(generate(plain, presets.greedy(self.config)))
+            filled = iter(generate(canvases, presets.greedy_infilling(self.config)))
+            return [next(filled if isinstance(each, Canvas) else continued) for each in prompts]
         require_type("sampler", sampler, Autoregressive, Diffusion)
         encoder = self._encoder._replace(config=sampler.fit(self.config, self.name))
         encoded = [
