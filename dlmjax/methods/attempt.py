@@ -169,14 +169,14 @@ class Attempt:
         prompter = self.setup.prompter(model)
         question = prompter.text(self.problem, prompter.template(prompt))
         request = ScoreRequest(name := prompter.checkpoint.name, question, steps, keep)
-        text, scored = (
-            "\0".join([question, *steps]).encode(errors="replace"),
-            self._scored_texts.setdefault(name, {}),
-        )
+        scored = self._scored_texts.setdefault(name, {})
+        text = "\0".join([question, *steps]).encode(errors="replace")
         if keep and scored:
-            request.after = scored[
-                max(scored, key=lambda old: common_prefix(list(old), list(text)))
-            ]
+            wanted = np.frombuffer(text, np.uint8)
+            closest = max(
+                scored, key=lambda old: common_prefix(np.frombuffer(old, np.uint8), wanted)
+            )
+            request.after = scored[closest]
         await Round([request])
         assert request.result
         if keep and request.result.state:

@@ -55,10 +55,9 @@ class Sample(Method):
     def describe(self) -> str:
         kind = "sample" if self.draws_randomly else "greedy answer"
         mean = f", mean of {self.samples}" * (self.samples > 1)
-        rule = type(getattr(self.sampler, "fill", self))
-        own = f" by {rule.__name__}" * (
-            isinstance(self.sampler, Diffusion) and not rule.__module__.startswith("dlmjax.")
-        )
+        own = ""
+        if isinstance(self.sampler, Diffusion) and not _is_built_in(self.sampler.fill):
+            own = f" by {type(self.sampler.fill).__name__}"
         return f"one {kind} of {PurePath(self.model).name}{own}{mean}"
 
     @property
@@ -81,4 +80,8 @@ def _may_be_random(part: object) -> bool:
     """Whether a confidence or a fill rule may read its key, as any of a user's may."""
     if isinstance(part, fill_rules.LeftmostThen):
         return _may_be_random(part.rule)
-    return isinstance(part, _RANDOM) or not type(part).__module__.startswith("dlmjax.")
+    return isinstance(part, _RANDOM) or not _is_built_in(part)
+
+
+def _is_built_in(part: object) -> bool:
+    return type(part).__module__.startswith("dlmjax.")
