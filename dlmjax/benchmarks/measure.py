@@ -104,6 +104,8 @@ def _measure(
         model.programs.peak_bytes = 0
     compiled_before, seconds, floors = compile_seconds(), [], []
     for seed in range(1 + repeats):
+        if seed == 1:
+            gc.collect()  # Compiling leaves garbage that takes 0.2 s to collect.
         started = time.perf_counter() - compile_seconds()
         results = {call: _run(models, call, seed) for call in workload.calls}
         seconds.append(time.perf_counter() - compile_seconds() - started)

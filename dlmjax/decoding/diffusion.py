@@ -33,6 +33,8 @@ class Pass(NamedTuple):
 
     kind: PassKind
     width: int
+    copies: int = 1
+    """How many rollouts in a row share each canvas of a `first` pass."""
 
 
 class Resident(NamedTuple):
@@ -109,10 +111,7 @@ def _run_passes(
     step = jax.vmap(one_step)
     own: Cache = []
     if shape.kind == "first":
-        # vmap computes once what depends on unmapped arguments alone.
-        step = jax.vmap(one_step, (_FIRST_PASS_AXES, 0))
-        shared = {name: getattr(rollouts, name)[0] for name in _SHARED_FIELDS}
-        rollouts = rollouts._replace(**shared)
+        step = partial(_step_copies, one_step, shape.copies)
     elif shape.kind != "full" or rows is None:
         own = cache if rows is None else chunks.take(cache, rows)
     if sampler.cache != "none" and shape.kind != "window":
@@ -127,6 +126,20 @@ def _run_passes(
         )
     # Each window pass overwrites all that the last one wrote, so a copy need not be stored back.
     return rollouts, own if rows is None else cache, passes
+
+
+def _step_copies(
+    one_step: Callable[[Rollout, Cache], tuple[Rollout, Cache]],
+    copies: int,
+    rollouts: Rollout,
+    cache: Cache,
+) -> tuple[Rollout, Cache]:
+    """Steps rollouts that come in runs of `copies` with one canvas, reading each canvas once."""
+    runs = jax.tree.map(lambda field: field.reshape(-1, copies, *field.shape[1:]), rollouts)
+    runs = runs._replace(**{name: getattr(runs, name)[:, 0] for name in _SHARED_FIELDS})
+    # vmap computes once what depends on unmapped arguments alone.
+    stepped = jax.vmap(jax.vmap(one_step, (_FIRST_PASS_AXES, 0)))(runs, cache)
+    return jax.tree.map(lambda field: jax.lax.collapse(field, 0, 2), stepped)
 
 
 def _is_running(sampler: Diffusion, shape: Pass, rollout: Rollout) -> Array:

@@ -3,9 +3,13 @@
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from dlmjax.kernels import hardware
+
+# cuDNN computes this many of a head's queries at once, however few there are.
+_QUERY_TILE = 128
 
 
 class VisibleCache(NamedTuple):
@@ -22,6 +26,20 @@ def attend(queries: Array, **arguments: Any) -> Array:
     return jax.nn.dot_product_attention(
         queries, **arguments, implementation="cudnn" if is_fused else "xla"
     )
+
+
+def attend_to_prefixes(queries: Array, keys: Array, values: Array, visible: Array) -> Array:
+    """Attends from each query to as many of the first keys as `visible` gives for it.
+
+    With few queries, heads that share keys pose as further positions, so that they fill the tiles.
+    """
+    count, heads, width = queries.shape
+    sharing = heads // keys.shape[1] if count < _QUERY_TILE else 1
+    posing = queries.reshape(count, -1, sharing, width).swapaxes(1, 2)
+    mask = jnp.arange(len(keys)) < jnp.repeat(visible, sharing)[:, None]
+    mask = jnp.tile(mask, (heads // sharing, 1, 1))  # cuDNN's rule for vmap needs one a head.
+    attended = attend(posing.reshape(count * sharing, -1, width), key=keys, value=values, mask=mask)
+    return attended.reshape(posing.shape).swapaxes(1, 2).reshape(queries.shape)
 
 
 def length_arguments(keys: Array, queries: int) -> dict[str, Array]:

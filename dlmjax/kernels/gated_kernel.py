@@ -23,8 +23,8 @@ from dlmjax.kernels.shared_memory import shared_tiles
 _BAND = 8
 # Of the 227 KiB of shared memory that Hopper gives a thread block, what the tiles may take.
 _SHARED_BYTES = 226 * 1024
-# The most steps whose operands are fetched ahead.
-_MOST_STAGES = 8
+# The most steps whose operands are fetched ahead. For 64 rows on an H100, 4 or 8 take 5% longer.
+_MOST_STAGES = 6
 # The warpgroup that fetches. Warpgroups 0 and 1 multiply.
 _FETCHER = 2
 

@@ -4,10 +4,9 @@ from functools import partial
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from dlmjax.kernels.attention import VisibleCache, attend, length_arguments
+from dlmjax.kernels.attention import VisibleCache, attend, attend_to_prefixes, length_arguments
 from dlmjax.kernels.decode_attention import DecodeAttention
 
 Heads = Float[Array, "positions heads head_width"]
@@ -36,9 +35,7 @@ def over_sequence(
     if visible is None:  # The causal mask already hides padding on the right.
         return attend_to_fresh(queries, is_causal=True), fresh
     if visible.ndim:
-        mask = jnp.arange(len(fresh.keys)) < visible[:, None]
-        # cuDNN's rule for vmap needs a mask for every head.
-        return attend_to_fresh(queries, mask=jnp.tile(mask, (queries.shape[1], 1, 1))), fresh
+        return attend_to_prefixes(queries, fresh.keys, fresh.values, visible), fresh
     return attend_to_fresh(queries, **length_arguments(visible[None], len(queries))), fresh
 
 

@@ -36,7 +36,7 @@ _TAKE = Program(chunks.take)
 
 # Fewer slots mean another compilation, which only a tail of this many passes or more repays.
 _PASSES_BEFORE_SHRINKING = 64
-# With more slots than this, a token pass has enough rows for cuBLAS.
+# With this many slots or more, a token pass has enough rows for cuBLAS.
 _CUBLAS_SLOTS = 64
 
 
@@ -230,7 +230,7 @@ class AutoregressiveSlots(Slots):
     def _chunk_call(self, groups: Group, state: Sample) -> Call:
         engine, packed = self.engine, pack((state, self.on_each_device(self._numbers)))
         shared = engine.weights, self.endings.roles
-        program = replace(_CHUNK, prefers_cublas=state.live[0].size > _CUBLAS_SLOTS)
+        program = replace(_CHUNK, prefers_cublas=state.live[0].size >= _CUBLAS_SLOTS)
         return program(*shared, groups, packed, config=engine.config, draw=self._draw)
 
     def _smaller_chunks(self) -> Iterator[Call]:

@@ -4,7 +4,9 @@ Work is counted in positions. The constants are rules of thumb for speed. docs/s
 worked example.
 """
 
+from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,12 +58,21 @@ class PassPlanner:
         self._in_lockstep = sampler.passes_per_block is not None
         self._may_serve_all = self._in_lockstep or is_one_prompt
         self._has_more_sizes = self.slots >= _MANY_SLOTS and not self._in_lockstep
+        # First passes are much of the work of rollouts that soon pause, so theirs are batched.
+        busy = ceil_div(devices.busy_positions(engine.config), self.capacity)
+        is_brief = any(job.pause for job, *_ in requests)
+        self._started_at_once = min(busy, self.slots // self.copies) if is_brief else 1
 
-    def first(self, state: Rollout, rows: Sequence[list[int]]) -> PlannedPass:
-        """Returns the pass that starts one prompt's rollouts, in `rows`, on each device."""
+    def first(self, state: Rollout, unstarted: Sequence[deque[list[int]]]) -> PlannedPass:
+        """Returns a pass that starts prompts, and takes their slots from each device's queue."""
+        whole = (takewhile(lambda rows: len(rows) == self.copies, own) for own in unstarted)
+        fills_batch = all(len(list(own)) >= self._started_at_once for own in whole)
+        prompts = self._started_at_once if fills_batch else 1
+        rows = [[row for _ in range(prompts) if own for row in own.popleft()] for own in unstarted]
         widths = self._full_width(state.prompt_length, state.end, state.settled)
-        width = self._padded("full", max(widths[at, own[0]] for at, own in enumerate(rows) if own))
-        return PlannedPass(Pass("first", int(width)), self.copies, rows)
+        widest = max(widths[device, own].max(initial=0) for device, own in enumerate(rows))
+        shape = Pass("first", int(self._padded("full", widest)), self.copies)
+        return PlannedPass(shape, prompts * self.copies, rows)
 
     def best(
         self, state: Rollout, has_cache: np.ndarray, running: Pass | None, in_flight: np.ndarray
@@ -102,7 +113,8 @@ class PassPlanner:
             widths["commit"] = np.array([2 * sampler.block])
         if self.copies > 1:
             for width in np.unique(self._padded("full", full)).tolist():
-                yield Pass("first", width), self.copies
+                for prompts in {1, self._started_at_once}:
+                    yield Pass("first", width, self.copies), prompts * self.copies
             if sampler.cache == "blocks":  # An exact cache needs no full pass after the first.
                 del widths["full"]
         for kind, needs in widths.items():

@@ -215,8 +215,7 @@ class DiffusionSlots(Slots):
     def _choose(self) -> PlannedPass | None:
         """Returns the next pass: a new prompt's first, or else the most efficient."""
         if any(self._unstarted):
-            starting = [waiting.popleft() if waiting else [] for waiting in self._unstarted]
-            return self._planner.first(self.state, starting)
+            return self._planner.first(self.state, self._unstarted)
         running = self._in_flight[0].plan.shape if self._in_flight else None
         return self._planner.best(self.state, self._has_cache, running, self._in_flight_slots())
 
@@ -255,7 +254,7 @@ class DiffusionSlots(Slots):
         for field, advanced in zip(self.state, rollouts, strict=True):
             if field is not None:
                 field[served] = advanced[served]
-        rows = 1 if plan.shape.kind == "first" else plan.size
+        rows = plan.size // plan.shape.copies
         rows *= 2 if self._sampler.guidance else 1
         self.charge(served, seconds.result(), passes * rows * plan.shape.width)
 

@@ -61,7 +61,7 @@ class Endings:
         return self._tokenizer.decode(kept) if self._tokenizer else None
 
     def _find(self, ids: list[int]) -> Ending:
-        end = next((i for i, id_ in enumerate(ids) if id_ in self._end_ids), len(ids))
+        end = min(map(ids.index, self._end_ids.intersection(ids)), default=len(ids))
         text = self._tokenizer.decode(ids[:end]) if self._tokenizer else None
         if self._tokenizer and text and self.stop.position_in(text) is not None:
             decode = self._tokenizer.decode

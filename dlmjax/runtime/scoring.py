@@ -3,7 +3,6 @@
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -67,8 +66,7 @@ def step_rewards(
         read = sum(len(reading.new_ids) for own in batch.items for reading in own)
         for reading, logits in _with_logits(batch):
             index, share = reading.trace, len(reading.new_ids) / read
-            cost = _cost(engine, reading)
-            cost = replace(cost, computed_positions=share * computed, seconds=share * seconds)
+            cost = _cost(engine, reading, share * computed, share * seconds)
             scored[index] = _scored(engine, traces[index], states[index], reading, logits, cost)
     return [scored[index] for index in range(len(traces))]
 
@@ -102,12 +100,17 @@ def _with_logits(batch: batches.Started) -> Iterator[tuple[Reading, np.ndarray]]
         yield from zip(own, logits, strict=False)
 
 
-def _cost(engine: Engine, reading: Reading) -> Cost:
+def _cost(engine: Engine, reading: Reading, computed_positions: float, seconds: float) -> Cost:
     """Returns the cost of the positions that are not settled, whatever had to be computed."""
     whole = ledger.scoring_cost(engine.config, len(reading.ids))
     settled = ledger.scoring_cost(engine.config, reading.settled)
-    positions, flops = whole.positions - settled.positions, whole.flops - settled.flops
-    return replace(whole, positions=positions, flops=flops)
+    return Cost(
+        passes=whole.passes,
+        positions=whole.positions - settled.positions,
+        flops=whole.flops - settled.flops,
+        computed_positions=computed_positions,
+        seconds=seconds,
+    )
 
 
 def _scored(
@@ -131,6 +134,7 @@ def _scored(
 
 def _probabilities(logits: np.ndarray, engine: Engine) -> list[float]:
     """Returns the sigmoid of a value, or of the right class's lead over the wrong one."""
-    odds = logits[:, 0] if engine.config.value_head else np.diff(logits.astype(float))[:, 0]
+    logits = logits.astype(float)
+    odds = logits[:, 0] if engine.config.value_head else logits[:, 1] - logits[:, 0]
     require(np.isfinite(odds).all(), f"{engine.name} gave non-finite logits")
-    return np.exp(-np.logaddexp(0, -odds.astype(float))).tolist()
+    return np.exp(-np.logaddexp(0, -odds)).tolist()
