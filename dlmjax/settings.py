@@ -14,6 +14,8 @@ MAX_SAMPLES = 100_000
 MAX_ROLLOUTS = 256
 MAX_SHARDS = 1000
 TIME_LIMIT = 10.0
+SEARCH_TEMPERATURE = 0.8
+REPAIR_ROUNDS = 8
 
 DTYPE_HELP = "bfloat16, float32 or fp8. Default: bfloat16 on an accelerator, float32 on a CPU."
 MODEL_HELP = "a hub id, a hub-layout or converted folder, or a bundled name"
@@ -252,10 +254,12 @@ class ComputeMatch(_Paper):
             require_count(name, getattr(self, name) or 1, MAX_SAMPLES // len(self.seeds))
 
 
-STITCH_METHODS = (
+DEFAULT_METHODS = (
     *("single", "vote", "prm_best", "prm_vote", "oracle", "no_evidence", "all_cot", "best_cot"),
-    *("above", "stitch", "solver_alone", "solver_vote", "rsd"),
+    *("above", "stitch", "solver_alone"),
 )
+SEARCHES = ("beam", "dvts", "smc", "schedule_vote", "repair")
+STITCH_METHODS = (*DEFAULT_METHODS, "solver_vote", "rsd", *SEARCHES)
 TIMED_METHODS = ("stitch", "single", "solver_alone")
 STITCH_ROLES = ("backbone", "prm", "solver", "draft")
 BACKBONE_SAMPLING = ("temperature", "threshold", "cache", *RULE_HELP)
@@ -279,7 +283,9 @@ class Stitch(_Paper):
     draft: str = _model("draft", f"The small model of rsd: draft, or {MODEL_HELP}.")
     rollouts: str | None = _model(None, "A file of traces made elsewhere, for the backbone's.")
     methods: tuple[str, ...] = _method(
-        (), f"Any of {', '.join(STITCH_METHODS)}. Default: all but the last two.", is_free=True
+        (),
+        f"Any of {', '.join(STITCH_METHODS)}. Default: up to {DEFAULT_METHODS[-1]}.",
+        is_free=True,
     )
     samples: int = _method(4, "N, the rollouts for each problem and seed.", "paper")
     delta: float = _method(0.9, "The least score of a step that is kept.", "paper")
@@ -287,6 +293,12 @@ class Stitch(_Paper):
         False, "Make single a rollout of its own, at threshold 0.9.", "ours", is_free=True
     )
     rsd_threshold: float = _method(0.7, "The least score of a draft step that rsd keeps.", "code")
+    candidates: int = _method(4, "N, the moves in a round of beam, dvts and smc.", "code")
+    branches: int | None = _method(
+        None, "M, the moves from each text that is kept. Default: 4 for beam, 2 for dvts."
+    )
+    schedules: int = _method(5, "The most block lengths in schedule_vote, from 8 up.", "code")
+    repair_rounds: int = _method(REPAIR_ROUNDS, "The most steps that repair rewrites.", "ours")
     latency: bool = _method(False, "Also time one problem at a time, end to end.", is_free=True)
     timed: tuple[str, ...] = _method(
         ("stitch",), f"With --latency: any of {', '.join(TIMED_METHODS)}.", is_free=True
@@ -302,6 +314,9 @@ class Stitch(_Paper):
     block_length: int = _sampling(32, "Tokens a block.", "paper")
     temperature: float | None = _sampling(
         None, "Default for LLaDA: 1.7 on gsm8k and small, 0.8 on MATH. Otherwise 0.7.", "code"
+    )
+    search_temperature: float = _sampling(
+        SEARCH_TEMPERATURE, "The temperature of beam, dvts and smc.", "code"
     )
     threshold: float | None = _sampling(
         None,
@@ -319,8 +334,9 @@ class Stitch(_Paper):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_counts("length", "solver_length")
-        require_count("samples", self.samples, MAX_ROLLOUTS)
+        self._require_counts("length", "solver_length", "branches", "schedules", "repair_rounds")
+        for name in ("samples", "candidates"):
+            require_count(name, getattr(self, name), MAX_ROLLOUTS)
         for name in ("delta", "rsd_threshold"):
             value = getattr(self, name)
             require(0 <= value <= 1, f"{name} must be from 0 to 1, not {value}")

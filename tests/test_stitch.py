@@ -13,7 +13,7 @@ from dlmjax.cli.main import main
 from dlmjax.methods.attempt import Attempt, TooLongError
 from dlmjax.methods.selectors import ScoredStep
 from dlmjax.methods.setup import Setup
-from dlmjax.settings import STITCH_METHODS, TIMED_METHODS, Stitch
+from dlmjax.settings import DEFAULT_METHODS, TIMED_METHODS, Stitch
 from dlmjax.tasks.catalogue import task_named
 from dlmjax.tasks.task import DataFiles
 from dlmjax.tasks.wording import WORDINGS, read_wording
@@ -38,7 +38,7 @@ def rows_of(summary):
 def test_every_row_follows_from_the_records(stitch_run):
     folder, summary = stitch_run
     rows = rows_of(summary)
-    assert list(rows) == list(STITCH_METHODS[:-2])
+    assert list(rows) == list(DEFAULT_METHODS)
     grades = [grade for grade in records(folder, "grades") if grade["stage"] == "explore"]
     correct = np.reshape([grade["verdict"] == "correct" for grade in grades], (10, 2))
     assert rows["single"]["accuracy"] == pytest.approx(correct.mean())

@@ -107,7 +107,7 @@ class Attempt:
         `prompt` is a template or its name, which gets the task's shots, chat format and stop
         rule, or ids, which get none. An autoregressive answer ends at `length` or at the context.
         With `keep`, its prompt is charged only from where it differs from the closest text kept
-        before. `as_pool` draws the prompt's sample number `self.sample`.
+        before. `as_pool` draws the samples that `Sample` would, in place of fresh ones.
         """
         require_count("samples", samples, MAX_SAMPLES)
         prompter = self.setup.prompter(model)
@@ -122,7 +122,8 @@ class Attempt:
             raise TooLongError(f"a prompt of {len(prompt)} tokens leaves {model} too little room")
         if isinstance(sampler, Autoregressive):
             length = min(length or room, room, sampler.length)
-        draws = [(self.seed, self.sample)] if as_pool else self._new_draws(samples)
+        numbers = range(self.sample * samples, (self.sample + 1) * samples)
+        draws = [(self.seed, number) for number in numbers] if as_pool else self._new_draws(samples)
         name, ids = prompter.checkpoint.name, np.asarray(prompt)
         request = GenerationRequest(name, sampler, ids, draws, pause, length, is_pooled=as_pool)
         if keep:
@@ -158,17 +159,23 @@ class Attempt:
         return [replace(fork, details=copy.deepcopy(answer.details)) for fork in forks]
 
     async def score(
-        self, model: str, steps: Sequence[str], prompt: str | Template = "score", keep: bool = False
+        self,
+        model: str,
+        steps: Sequence[str],
+        prompt: str | Template = "score",
+        keep: bool = False,
+        as_step: bool = False,
     ) -> list[float] | None:
         """Returns a reward model's score for each step, or None if they exceed its context.
 
         With `keep`, it is charged only from where it differs from the closest trace kept before.
+        With `as_step`, its pass counts as a step in sequence.
         """
         is_texts = not isinstance(steps, str) and all(isinstance(step, str) for step in steps)
         require(is_texts, "steps must be a list of texts")
         prompter = self.setup.prompter(model)
         question = prompter.text(self.problem, prompter.template(prompt))
-        request = ScoreRequest(name := prompter.checkpoint.name, question, steps, keep)
+        request = ScoreRequest(name := prompter.checkpoint.name, question, steps, keep, as_step)
         scored = self._scored_texts.setdefault(name, {})
         text = "\0".join([question, *steps]).encode(errors="replace")
         if keep and scored:

@@ -1,7 +1,7 @@
 """What an attempt hands to the runner, which batches the requests and fills in their results."""
 
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -45,6 +45,8 @@ class ScoreRequest:
     question: str
     steps: Sequence[str]
     keeps_cache: bool = False
+    is_step: bool = False
+    """Whether its pass counts as a step in sequence, which in the papers' code it does not."""
     after: ScoringState | None = None
     result: Scored | None = None
 
@@ -54,7 +56,8 @@ class ScoreRequest:
 
     @property
     def costs(self) -> list[Cost]:
-        return [self.result.cost] if self.result else []
+        costs = [self.result.cost] if self.result else []
+        return [replace(cost, steps=cost.passes) for cost in costs] if self.is_step else costs
 
 
 Request = GenerationRequest | ScoreRequest

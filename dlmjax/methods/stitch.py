@@ -8,7 +8,7 @@ from dlmjax.decoding.samplers import Autoregressive, Stop
 from dlmjax.errors import require
 from dlmjax.grading.final_answers import first_box_end
 from dlmjax.methods.attempt import Attempt, TooLongError
-from dlmjax.methods.method import Method, ModelName, UnsuitableError
+from dlmjax.methods.method import Method, ModelName
 from dlmjax.methods.sampling import SHORT_LENGTH
 from dlmjax.methods.selectors import (
     Confident,
@@ -20,6 +20,7 @@ from dlmjax.methods.selectors import (
     write_evidence,
 )
 from dlmjax.methods.setup import Setup
+from dlmjax.methods.steps import require_steps
 from dlmjax.runs.records import Answer
 from dlmjax.tasks.wording import Template
 
@@ -53,8 +54,7 @@ class _Solve(Method):
     """By default greedy, up to the first box or the end of the program."""
 
     def prepared(self, setup: Setup) -> Self:
-        if not setup.task.has_steps:
-            raise UnsuitableError(f"the answers of {setup.task.name} have no steps")
+        require_steps(setup.task)
         prompter = setup.prompter(self.solver)
         template = prompter.template(self.prompt)
         if setup.task.is_code:

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from dlmjax import methods
 from dlmjax.decoding.draws import Draw
@@ -20,11 +21,13 @@ from dlmjax.methods.sampling import (
     SHORT_LENGTH,
     Sampling,
 )
+from dlmjax.methods.schedule_vote import Schedules
+from dlmjax.methods.search import Search, sampler_in_blocks
 from dlmjax.methods.selectors import Selector
 from dlmjax.methods.setup import Setup
 from dlmjax.papers.models import STITCHING, choose_models, full_name
 from dlmjax.runtime import devices
-from dlmjax.settings import BACKBONE_SAMPLING, STITCH_METHODS, STITCH_ROLES, Stitch
+from dlmjax.settings import BACKBONE_SAMPLING, DEFAULT_METHODS, SEARCHES, STITCH_ROLES, Stitch
 from dlmjax.tasks.catalogue import task_named
 from dlmjax.tasks.generations import read_rollouts
 from dlmjax.tasks.task import DataFiles
@@ -32,7 +35,6 @@ from dlmjax.tasks.wording import Template, read_wording
 
 _SMALL_TASK, _SMALL_LIMIT = "countdown4", 200
 _SINGLE_THRESHOLD = 0.9
-_BY_DEFAULT = STITCH_METHODS[:-2]
 
 
 def resolve(settings: Stitch) -> Stitch:
@@ -78,10 +80,17 @@ class Protocol:
             "solver_alone": self.alone,
             "solver_vote": lambda: methods.Vote(self.solver_pool()),
             "rsd": self.speculated,
+            "beam": lambda: self.searched(methods.Beam, branches=settings.branches),
+            "dvts": lambda: self.searched(methods.DVTS, branches=settings.branches),
+            "smc": lambda: self.searched(methods.SMC),
+            "schedule_vote": self.schedule_vote,
+            "repair": self.repaired,
         }
 
     @functools.cached_property
     def sampling(self) -> Sampling:
+        if self.given:
+            raise UnsuitableError("it needs the backbone, which --rollouts replaces")
         settings, prompter = self.settings, self.setup.prompter(self.settings.backbone)
         is_own_block = settings.block_length != Stitch.block_length
         return Sampling(
@@ -103,14 +112,10 @@ class Protocol:
 
     def single(self) -> Method:
         """Returns one rollout: that of the paper's baseline, or else the first of the pool."""
-        if self.given:
-            raise UnsuitableError("it needs the backbone, which --rollouts replaces")
         sampling = self.sampling
         if self.settings.separate_single and sampling.threshold is not None:
             sampling = replace(sampling, threshold=max(sampling.threshold, _SINGLE_THRESHOLD))
-        return self._explored(
-            sampling, 1, "alone" if self.setup.task.style == "plan" else "explore"
-        )
+        return self._explored(sampling, 1, self._graded_prompt)
 
     def scored(self) -> Method:
         return methods.Score(self.rollouts(), self.prm, self.prompt("score", self.prm))
@@ -139,6 +144,45 @@ class Protocol:
             *(self.prompt("alone", self.solver), self.prompt("score", self.prm)),
         )
 
+    def searched(self, search: type[Search], **sizes: Any) -> Method:
+        """Returns a tree search. A size of None stands for its default."""
+        sampling = replace(self.sampling, temperature=self.settings.search_temperature)
+        sizes = {name: size for name, size in sizes.items() if size}
+        return search(**self._guided(sampling), candidates=self.settings.candidates, **sizes)
+
+    def schedule_vote(self) -> Method:
+        backbone, sampling = self.settings.backbone, replace(self.sampling, temperature=0)
+        return methods.ScheduleVote(
+            backbone,
+            sampler=sampling.sampler(self.setup.prompter(backbone)),
+            schedules=self.settings.schedules,
+            prompt=self.prompt(self._graded_prompt, backbone),
+        )
+
+    def repaired(self) -> Method:
+        guided, delta, rounds = (
+            self._guided(self.sampling),
+            self.settings.delta,
+            self.settings.repair_rounds,
+        )
+        return methods.Repair(**guided, solver=self.solver, delta=delta, rounds=rounds)
+
+    @property
+    def _graded_prompt(self) -> str:
+        """The name of the backbone's prompt for an answer that is graded, which a plan is not."""
+        return "alone" if self.setup.task.style == "plan" else "explore"
+
+    def _guided(self, sampling: Sampling) -> dict[str, Any]:
+        """Returns the fields that all the searches with a reward model have."""
+        backbone = self.settings.backbone
+        return {
+            "model": backbone,
+            "scorer": self.prm,
+            "sampler": sampler_in_blocks(sampling, self.setup.prompter(backbone)),
+            "prompt": self.prompt(self._graded_prompt, backbone),
+            "score_prompt": self.prompt("score", self.prm),
+        }
+
     def _explored(self, sampling: Sampling, samples: int, prompt: str) -> Method:
         backbone = self.settings.backbone
         sampler = sampling.sampler(self.setup.prompter(backbone))
@@ -153,7 +197,8 @@ def experiment(settings: Stitch) -> Experiment:
     graph, left_out = Graph(protocol.setup, str(settings.dtype)), {}
     asked = {*settings.methods, *settings.timed * settings.latency}
     asked |= {"stitch", "solver_alone"} if "solver_vote" in asked else set()  # They set its budget.
-    wanted = [n for n in protocol.rows if n in asked or (n in _BY_DEFAULT and not settings.methods)]
+    unasked = () if settings.methods else DEFAULT_METHODS
+    wanted = [name for name in protocol.rows if name in asked or name in unasked]
     if {*wanted} <= {"no_evidence", "solver_alone", "rsd"}:
         protocol.solver_length = settings.solver_length or settings.length
     rows = {}
@@ -168,7 +213,8 @@ def experiment(settings: Stitch) -> Experiment:
 
     nodes = [node for method in rows.values() for node in graph.node(method).lineage]
     kinds = {type(node.method): node.method for node in reversed(nodes)}
-    if explores := methods.Sample in kinds:
+    explores = methods.Sample in kinds
+    if uses_backbone := explores or any(name in SEARCHES for name in rows):
         resolved = ("length", *BACKBONE_SAMPLING)
         settings = replace(
             settings, **{name: getattr(protocol.sampling, name) for name in resolved}
@@ -177,6 +223,7 @@ def experiment(settings: Stitch) -> Experiment:
     inputs = {"explore": protocol.rollouts()} if explores or protocol.given else {}
     inputs |= {"score": kinds[methods.Score]} if methods.Score in kinds else {}
     inputs |= {"solver_vote": kinds[methods.SolverPool]} if methods.SolverPool in kinds else {}
+    inputs |= {"schedule_vote": kinds[Schedules]} if Schedules in kinds else {}
     timed = {**rows, "single": protocol.single()} if settings.latency and explores else rows
     roles = {role: getattr(settings, role) for role in STITCH_ROLES}
     used = {name for node in nodes for name in node.models}
@@ -192,7 +239,7 @@ def experiment(settings: Stitch) -> Experiment:
         roles={
             role: name
             for role, name in roles.items()
-            if (role != "backbone" or explores) and (role != "draft" or "rsd" in rows)
+            if (role != "backbone" or uses_backbone) and (role != "draft" or "rsd" in rows)
         },
         notes=list(_notes(protocol, settings, used, explores, left_out)),
         named_by=[settings.of_experiment(without="is_free"), protocol.wording, protocol.given],

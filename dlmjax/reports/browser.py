@@ -21,7 +21,8 @@ def shown_row(run: FinishedRun) -> Row:
 def problems(run: FinishedRun) -> Iterator[Json]:
     row = shown_row(run)
     grades = {grade.key: grade for grade in run.grades}
-    pools = {stage: _pools(run, stage, grades) for stage in row.stages}
+    searches = {name: each.stages[0] for name, each in run.rows.items() if _is_search(run, each)}
+    pools = {stage: _pools(run, stage, grades) for stage in {*row.stages, *searches.values()}}
 
     def outcome(stage: str, answer: Answer | None) -> Json:
         grade = answer and grades.get((stage, *answer.key))
@@ -51,10 +52,26 @@ def problems(run: FinishedRun) -> Iterator[Json]:
             "tags": _tags(answer["outcome"] or ("correct" if is_solved else "wrong"), rollouts),
             "rollouts": rollouts,
             "solution": answer | {key: getattr(solution, key, None) for key in ("prompt", "text")},
+            "searches": [
+                [name, [m for a in pools[stage][number] for m in _moves(a, outcome(stage, a))]]
+                for name, stage in searches.items()
+            ],
             "methods": [
                 [name, o.scores[number], o.answers[number]] for name, o in run.outcomes.items()
             ],
         }
+
+
+def _is_search(run: FinishedRun, row: Row) -> bool:
+    """Whether the row's own answers have moves. The first that fitted its model tells."""
+    answers = run.answers(row.stages[0]) if len(row.stages) == 1 else ()
+    return next((bool(each.moves) for each in answers if each.finish != "too_long"), False)
+
+
+def _moves(answer: Answer, outcome: Json) -> Iterator[Json]:
+    for move in answer.moves or ():
+        shown = vars(move) | {"score": move.score and round(move.score, 4)}
+        yield shown | outcome if move.fate == "answer" else shown
 
 
 def _pools(

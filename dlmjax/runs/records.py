@@ -13,6 +13,7 @@ from dlmjax.cost import Cost
 Count = Annotated[int, Meta(ge=0)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Finish = Literal["end_token", "stop_string", "length", "too_long", "paused"]
+Fate = Literal["kept", "dropped", "rewritten", "finished", "answer"]
 Outcome = Literal["correct", "wrong", "no_answer", "cut_off", "timeout", "too_long"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 """From the best to the worst."""
@@ -64,6 +65,22 @@ class Revision(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Move:
+    """A piece of text that a search wrote, and what became of it."""
+
+    round: Count
+    text: str
+    """Only what it added."""
+    fate: Fate
+    score: Share | None = None
+    """What the search judged it by."""
+    parent: Count | None = None
+    """In a tree, the place among the answer's moves of the one that it extends."""
+    by: str | None = None
+    """Who wrote it, in a search with several writers."""
+
+
+@dataclass(frozen=True)
 class Answer:
     """One answer to one problem. The runner fills in where it belongs and what it cost."""
 
@@ -83,6 +100,8 @@ class Answer:
     token_lengths: list[int] | None = None
     """The characters of text that each of `ids` adds."""
     steps: list[Step] | None = None
+    moves: list[Move] | None = None
+    """All that a search wrote on its way to this answer, in order."""
     prompt: str | None = None
     evidence: list[tuple[int, int]] | None = None
     """The sample and step number of each step that the prompt shows."""

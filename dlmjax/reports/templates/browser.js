@@ -33,6 +33,29 @@ function rolloutColumn(rollout, number) {
   return element("div", "", title, ...lines);
 }
 
+function moveBox(move, number) {
+  const { text, score, fate, parent, by } = move;
+  const label = [`#${number}`, parent !== null && `from #${parent}`, by, fate].filter(Boolean).join(" · ");
+  const box = stepLine([element("div", "label", label), score, `move ${fate === "dropped" ? "lost" : fate}`]);
+  box.append(element("div", "added", text), outcomeBadge(move));
+  return box;
+}
+
+function searchRounds([name, moves]) {
+  const boxes = moves.map(moveBox);
+  const rounds = [];
+  for (const [number, { round }] of moves.entries()) {
+    (rounds[round] ??= element("div", "columns")).append(boxes[number]);
+    boxes[number].onmouseenter = boxes[number].onmouseleave = ({ type }) => {
+      for (let at = number; at !== null; at = moves[at].parent < at ? moves[at].parent : null) {
+        boxes[at].classList.toggle("path", type === "mouseenter");
+      }
+    };
+  }
+  const list = element("ol", "rounds", ...rounds.filter(Boolean).map((boxed) => element("li", "", boxed)));
+  return Object.assign(element("details", "", element("summary", "", element("b", "", name)), list), { open: true });
+}
+
 function canvas({ tokens: texts, order, revisions }) {
   const own = texts.map((text, at) => ({ span: element("span", "", text), text, filled: order[at] + 1, changes: [] }));
   for (const [step, at, old] of revisions) own[at]?.changes.push({ step: step + 1, old });
@@ -55,7 +78,7 @@ function replay() {
 }
 
 function showProblem() {
-  const { question, gold, methods, rollouts, solution } = read(`problem-${byId("problem").value}`);
+  const { question, gold, methods, rollouts, solution, searches } = read(`problem-${byId("problem").value}`);
   byId("question").textContent = question;
   byId("gold").textContent = gold;
   byId("methods").replaceChildren(...methods.map(methodBadge));
@@ -75,6 +98,9 @@ function showProblem() {
   byId("prompt").textContent = solution.prompt;
   byId("answer").textContent = solution.text;
   byId("outcome").replaceChildren(outcomeBadge(solution));
+
+  byId("searched").hidden = !searches.length;
+  byId("searches").replaceChildren(...searches.map(searchRounds));
 }
 
 function numbersWith(tag) {
