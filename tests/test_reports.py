@@ -15,12 +15,15 @@ from selenium import webdriver
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.select import Select
 
+import dlmjax
+from dlmjax import methods
 from dlmjax.cli.main import main
 from dlmjax.reports import markup
 from dlmjax.reports.comparison import Comparison
 from dlmjax.reports.finding import finding
 from dlmjax.reports.sheet import Sheet, Table
 from dlmjax.runs.finished import FinishedRun
+from dlmjax.runs.records import Move
 from dlmjax.runs.summary import Row
 from tests.support import SMALL_STITCH, stage_records
 
@@ -65,6 +68,25 @@ def first_seeds(folder, stage, problem=0):
 def edit(path, change):
     records = map(json.loads, path.read_text().splitlines())
     path.write_text("".join(json.dumps(record | change(record)) + "\n" for record in records))
+
+
+def test_the_browser_shows_a_searchs_moves_by_round_and_as_text(chromium, tmp_path):
+    moves = [
+        Move(0, "So ", "kept", 0.9),
+        Move(0, HOSTILE, "dropped", 0.2),
+        Move(1, "1", "answer", parent=0, by="solver"),
+    ]
+    rows = {"mine": methods.Given({0: [methods.Answer("So 1", moves=moves)]})}
+    dlmjax.evaluate(dlmjax.Task(source=[dlmjax.Problem("?", "1")]), rows, out=tmp_path)
+    open_report(chromium, tmp_path)
+    assert texts(chromium, "#searches li:first-child .added") == ["So ", HOSTILE]
+    labels = ["#0 · kept", "#1 · dropped", "#2 · from #0 · solver · answer"]
+    assert texts(chromium, "#searches .label") == labels
+    assert texts(chromium, "#searches .answer .badge") == ["correct: 1"]
+    answer = chromium.find_element("css selector", "#searches .answer")
+    webdriver.ActionChains(chromium).move_to_element(answer).perform()
+    assert texts(chromium, "#searches .path .added") == ["So ", "1"]
+    assert chromium.title != "hit" and not chromium.get_log("browser")
 
 
 def test_the_browser_shows_the_evidence_prompt_and_answer(chromium, folder):

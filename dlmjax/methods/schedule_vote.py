@@ -41,7 +41,7 @@ class Schedules(Sample):
             fill = LeftmostThen(fill)
         sampler = replace(self.sampler, block_length=block, fill=fill)
         [answer] = await attempt.generate(self.model, self.prompt, sampler)
-        return replace(answer, moves=[Move(0, answer.text, "answer", by=f"blocks of {block}")])
+        return replace(answer, moves=[Move(0, answer.text, "finished", by=f"blocks of {block}")])
 
     @property
     def pool_name(self) -> str:

@@ -190,7 +190,8 @@ class Tree:
             candidates.append(Candidate(answer, score or 0.0, len(self._moves)))
             # A paused text may end in part of a character, which its next move completes.
             added = answer.text[len(parent.answer.text.rstrip("\ufffd")) if parent else 0 :]
-            self._moves.append(Move(self._round, added, "dropped", score, parent and parent.move))
+            origin = parent.move if parent else None
+            self._moves.append(Move(self._round, added, "dropped", score, origin))
             if parent:
                 self._moves[parent.move] = replace(self._moves[parent.move], fate="kept")
         self._round += 1

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import asdict
 from itertools import accumulate, pairwise
 
 from dlmjax.files import Json
@@ -69,9 +70,11 @@ def _is_search(run: FinishedRun, row: Row) -> bool:
 
 
 def _moves(answer: Answer, outcome: Json) -> Iterator[Json]:
-    for move in answer.moves or ():
-        shown = vars(move) | {"score": move.score and round(move.score, 4)}
-        yield shown | outcome if move.fate == "answer" else shown
+    """Yields an answer's moves, with its outcome on the one that ends it."""
+    moves = answer.moves or []
+    for move in moves:
+        shown = asdict(move) | {"score": move.score and round(move.score, 4)}
+        yield shown | outcome if move.fate == "answer" or len(moves) == 1 else shown
 
 
 def _pools(

@@ -41,7 +41,7 @@ function moveBox(move, number) {
   return box;
 }
 
-function searchRounds([name, moves]) {
+function searchRounds(method, moves) {
   const boxes = moves.map(moveBox);
   const rounds = [];
   for (const [number, { round }] of moves.entries()) {
@@ -53,7 +53,7 @@ function searchRounds([name, moves]) {
     };
   }
   const list = element("ol", "rounds", ...rounds.filter(Boolean).map((boxed) => element("li", "", boxed)));
-  return Object.assign(element("details", "", element("summary", "", element("b", "", name)), list), { open: true });
+  return Object.assign(element("details", "", element("summary", "", methodBadge(method)), list), { open: true });
 }
 
 function canvas({ tokens: texts, order, revisions }) {
@@ -83,6 +83,7 @@ function showProblem() {
   byId("gold").textContent = gold;
   byId("methods").replaceChildren(...methods.map(methodBadge));
   byId("scored").hidden = !rollouts.length;
+  byId("legend").hidden = !rollouts.some((each) => each.steps.length);
   byId("rollouts").replaceChildren(...rollouts.map(rolloutColumn));
 
   tokens = [];
@@ -100,7 +101,7 @@ function showProblem() {
   byId("outcome").replaceChildren(outcomeBadge(solution));
 
   byId("searched").hidden = !searches.length;
-  byId("searches").replaceChildren(...searches.map(searchRounds));
+  byId("searches").replaceChildren(...searches.map(([name, moves]) => searchRounds(methods.find(([own]) => own === name), moves)));
 }
 
 function numbersWith(tag) {
