@@ -47,7 +47,9 @@ class Repair(Guided):
             doubted = next((at for at in later if draft.scores[at] < self.delta), None)
             if doubted is None:
                 break
-            cut = max(len(opening), sum(len(step.text) for step in steps[:doubted]))
+            # A space belongs to the next word's token, so it is the solver's to write.
+            kept = "".join(step.text for step in steps[:doubted]).rstrip(" ")
+            cut = max(len(opening), len(kept))
             repaired, tokens = await self._write_step(attempt, draft.text[:cut])
             if not tokens:
                 break
