@@ -30,6 +30,7 @@ from dlmjax.tasks.task import DataFiles, Task
 _EVALUATE_SETTINGS = (
     *("data", "base_data", "limit", "shots", "chat", "seeds", "baseline", "dtype", "batch_size"),
     *("out", "from_run", "keep_records", "shard", "time_limit", "unsafe_no_sandbox"),
+    *("sizes", "budget", "calibration_problems", "max_size"),
 )
 _STITCH_SETTINGS = (
     *("models", "task", "backbone", "prm", "solver", "prompts", "dtype", "batch_size", "seeds"),

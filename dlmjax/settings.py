@@ -1,5 +1,6 @@
 """The experiments' settings. Each is also a command-line flag, described here and only here."""
 
+import math
 import os
 import re
 from dataclasses import dataclass, field, fields
@@ -16,6 +17,7 @@ MAX_SHARDS = 1000
 TIME_LIMIT = 10.0
 SEARCH_TEMPERATURE = 0.8
 REPAIR_ROUNDS = 8
+BUDGET_UNITS = ("flops", "steps", "seconds")
 
 DTYPE_HELP = "bfloat16, float32 or fp8. Default: bfloat16 on an accelerator, float32 on a CPU."
 MODEL_HELP = "a hub id, a hub-layout or converted folder, or a bundled name"
@@ -44,6 +46,7 @@ def setting(default: Any, text: str, source: str | None = None, **marks: object)
 _model = partial(setting, topic="Models", is_free=True)
 _problems = partial(setting, topic="Problems")
 _method = partial(setting, topic="Methods")
+_size = partial(_method, is_last=True)
 _sampling = partial(setting, topic="Sampling")
 _output = partial(setting, topic="Output", is_launch=True)
 _cluster = partial(setting, topic="Cluster", is_launch=True)
@@ -180,8 +183,59 @@ RULE_HELP = {
 }
 
 
+class Spending(NamedTuple):
+    """A budget for one problem."""
+
+    unit: str
+    amount: float | str
+    """A number, or the name of the row whose cost it is."""
+
+
 @dataclass(frozen=True, kw_only=True)
-class Evaluate(Running):
+class Sized(Running):
+    """What the experiments take whose methods can be resized."""
+
+    sizes: tuple[int, ...] = _size((), "Give each method that has a size a row at each of these.")
+    budget: str | None = _size(
+        None, "Size each method to fit flops:2e10, steps:40, seconds:0.5, or a row: flops:stitch."
+    )
+    calibration_problems: int = _size(50, "With --budget: the problems that sizes are chosen on.")
+    max_size: int = _size(32, "With --budget: the largest size.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(not (self.sizes and self.budget), "give --sizes or --budget, not both")
+        for size in (*self.sizes, self.max_size):
+            require_count("a size", size, MAX_ROLLOUTS)
+        self._require_counts("calibration_problems")
+        for name in () if self.budget else ("calibration_problems", "max_size"):
+            require(getattr(self, name) == getattr(Sized, name), f"--{name} is only for --budget")
+        if self.budget is not None and self.spending.unit == "seconds":
+            is_whole = self.share.total == self.shards == 1
+            require(is_whole, "shards would time different sizes; give a budget in flops or steps")
+
+    @property
+    def resizes(self) -> bool:
+        return bool(self.sizes or self.budget)
+
+    @property
+    def spending(self) -> Spending:
+        unit, _, amount = map(str.strip, str(self.budget).partition(":"))
+        require(
+            unit.lower() in BUDGET_UNITS and amount,
+            f"--budget must be flops, steps or seconds, a colon, and a number or a row's name, "
+            f"not {self.budget!r}",
+        )
+        try:
+            number = float(amount)
+        except ValueError:
+            return Spending(unit.lower(), amount)
+        require(0 < number < math.inf, f"a budget must be above 0 and finite, not {amount}")
+        return Spending(unit.lower(), number)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluate(Sized):
     model: tuple[str, ...] = _model((), f"One or more models, each {MODEL_HELP}.")
     script: str | None = _method(None, "A Python file whose METHODS are run, in place of --model.")
     samples: int = _method(1, "Samples a problem. More than one add a vote and an oracle.")
@@ -259,7 +313,8 @@ DEFAULT_METHODS = (
     *("above", "stitch", "solver_alone"),
 )
 SEARCHES = ("beam", "dvts", "smc", "schedule_vote", "repair")
-STITCH_METHODS = (*DEFAULT_METHODS, "solver_vote", "rsd", *SEARCHES)
+SOLVER_SEARCHES = ("ar_beam", "ar_dvts", "ar_smc")
+STITCH_METHODS = (*DEFAULT_METHODS, "solver_vote", "rsd", *SEARCHES, *SOLVER_SEARCHES)
 TIMED_METHODS = ("stitch", "single", "solver_alone")
 STITCH_ROLES = ("backbone", "prm", "solver", "draft")
 BACKBONE_SAMPLING = ("temperature", "threshold", "cache", *RULE_HELP)
@@ -268,7 +323,7 @@ EXPLORING = ("samples", "block_length", "whole_canvas", *BACKBONE_SAMPLING)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stitch(_Paper):
+class Stitch(_Paper, Sized):
     task: str | None = _problems(None, f"{TASK_HELP} Default: gsm8k, or countdown4 for small.")
     limit: int | None = _problems(None, "Use the first N problems. Default: all, or 200 for small.")
     prompts: str | None = _problems(None, "A JSON file of other wording.", is_free=True)
@@ -342,6 +397,11 @@ class Stitch(_Paper):
             require(0 <= value <= 1, f"{name} must be from 0 to 1, not {value}")
         for method in self.methods:
             require_choice("a method", method, STITCH_METHODS)
+        require(not (self.latency and self.resizes), "--latency takes no --sizes or --budget")
+        require(
+            not (self.rollouts and self.budget),
+            "--budget needs the cost of --rollouts, unknown here",
+        )
         require(self.timed, "--timed must name a method")
         require(self.latency or self.timed == Stitch.timed, "--timed is only for --latency")
         for method in self.timed:

@@ -27,8 +27,10 @@ def canned_summary(sweep, name):
     """Stands in for a run. Its accuracy tells the tasks apart."""
     settings = sweep.runs[name]
     figures = {"n": 9, "accuracy": len(settings.task) / 100, "ci": (0, 0.5), "latency": 0.5}
-    row = partial(Row, **figures, steps=7.0, solver_tokens=3.0, k=2, samples_used=2)
+    row = partial(Row, **figures, steps=7.0, flops=9.0, solver_tokens=3.0, k=2, samples_used=2)
     rows, baseline = [row(method=method) for method in getattr(settings, "methods", ())], "stitch"
+    for size in getattr(settings, "sizes", ()):
+        rows += [row(method=f"{method} ({size})", size=size) for method in settings.methods]
     if isinstance(settings, ComputeMatch):
         budgets = ["paper"] * (settings.models == "paper") + ["sequential_full", "sequential_p75"]
         rows, baseline = [row(method="diffusion"), row(method="ar_greedy")], "diffusion"

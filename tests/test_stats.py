@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats as reference_stats
 
 from dlmjax import stats
-from dlmjax.evaluation.budgets import Budget, affordable, largest_batch
+from dlmjax.evaluation.budgets import Budget, affordable, largest_size
 from tests.support import reference_rows
 
 
@@ -87,18 +87,18 @@ def test_the_batch_search_ends_within_its_tolerance_in_few_timings(base, slope, 
         timed.append(k)
         return base + slope * k**power
 
-    k = largest_batch(seconds, 1.0).k
+    k = largest_size(seconds, 1.0).k
     assert len(timed) <= 12
     assert k == 1 or seconds(k) <= 1
     assert k == 100_000 or seconds(k) >= 0.95 or seconds(max(k + 1, 1.05 * k)) > 1
 
 
 def test_the_batch_search_says_when_memory_is_the_limit():
-    budget = largest_batch(lambda k: 0.001 * k if k <= 100 else math.inf, 1.0)
+    budget = largest_size(lambda k: 0.001 * k if k <= 100 else math.inf, 1.0)
     assert budget.memory_bound
     assert 95 <= budget.k <= 100
 
 
 def test_a_budget_that_one_sample_exceeds_says_so():
-    assert largest_batch(lambda k: 2.0 * k, 1.0) == affordable(1, 2) == Budget(1, over_budget=True)
+    assert largest_size(lambda k: 2.0 * k, 1.0) == affordable(1, 2) == Budget(1, over_budget=True)
     assert affordable(-5, 0).over_budget

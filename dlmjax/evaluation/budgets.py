@@ -1,4 +1,4 @@
-"""How many autoregressive samples cost the same as one diffusion sample, in each sense."""
+"""Finds the largest size, such as a number of samples, that fits a budget."""
 
 import math
 from collections.abc import Callable
@@ -6,22 +6,21 @@ from typing import NamedTuple
 
 from dlmjax.settings import MAX_SAMPLES
 
-# Every batch size costs a compilation and a round of timings, so the search is frugal.
+# Every size costs a compilation and a round of measurements, so the search is frugal.
 _TOLERANCE = 0.05
-_MOST_GROWTH = 16
 
 
 class Budget(NamedTuple):
     k: int
     over_budget: bool = False
-    """Whether even one sample costs more than diffusion."""
+    """Whether even one sample costs more than the budget."""
     memory_bound: bool = False
     """Whether memory, not time, kept k from being larger."""
 
 
-class _Timing(NamedTuple):
+class _Probe(NamedTuple):
     k: int
-    seconds: float
+    cost: float
 
 
 def affordable(budget: float, each: float) -> Budget:
@@ -30,34 +29,37 @@ def affordable(budget: float, each: float) -> Budget:
     return Budget(max(k, 1), over_budget=k < 1)
 
 
-def largest_batch(seconds: Callable[[int], float], budget: float) -> Budget:
-    """The largest k seen to fit the budget, to within the tolerance in k or in time.
+def largest_size(
+    cost: Callable[[int], float], budget: float, most: int = MAX_SAMPLES, most_growth: int = 16
+) -> Budget:
+    """Returns the largest k seen to fit the budget, to within the tolerance in k or in cost.
 
-    `seconds` is infinite for a batch that does not fit the memory.
+    `cost` is infinite for a k that does not fit the memory. No k is tried that is over `most`, or
+    over `most_growth` times one that fits.
     """
-    single = fits = _Timing(1, seconds(1))
-    exceeds: _Timing | None = None
-    while fits.seconds < budget * (1 - _TOLERANCE):
-        ceiling = exceeds.k if exceeds else MAX_SAMPLES + 1
+    single = fits = _Probe(1, cost(1))
+    exceeds: _Probe | None = None
+    while fits.cost < budget * (1 - _TOLERANCE):
+        ceiling = exceeds.k if exceeds else most + 1
         if ceiling - fits.k <= max(1, fits.k * _TOLERANCE):
-            return Budget(fits.k, memory_bound=exceeds is not None and math.isinf(exceeds.seconds))
+            return Budget(fits.k, memory_bound=exceeds is not None and math.isinf(exceeds.cost))
         aim = budget * (1 - _TOLERANCE / 2)
         guess = _between(fits, exceeds, aim) if exceeds else _beyond(single, fits, aim)
-        k = min(max(round(guess), fits.k + 1), ceiling - 1)
-        timing = _Timing(k, seconds(k))
-        fits, exceeds = (timing, exceeds) if timing.seconds <= budget else (fits, timing)
-    return Budget(fits.k, over_budget=fits.seconds > budget)
+        k = min(max(round(min(guess, fits.k * most_growth)), fits.k + 1), ceiling - 1)
+        probe = _Probe(k, cost(k))
+        fits, exceeds = (probe, exceeds) if probe.cost <= budget else (fits, probe)
+    return Budget(fits.k, over_budget=fits.cost > budget)
 
 
-def _beyond(first: _Timing, last: _Timing, aim: float) -> float:
-    slope = (last.seconds - first.seconds) / max(last.k - first.k, 1)
-    guess = last.k + (aim - last.seconds) / slope if slope > 0 else math.inf
-    return min(max(guess, last.k * 1.1), last.k * _MOST_GROWTH)
+def _beyond(first: _Probe, last: _Probe, aim: float) -> float:
+    slope = (last.cost - first.cost) / max(last.k - first.k, 1)
+    guess = last.k + (aim - last.cost) / slope if slope > 0 else math.inf
+    return max(guess, last.k * 1.1)
 
 
-def _between(low: _Timing, high: _Timing, aim: float) -> float:
-    if math.isinf(high.seconds):
+def _between(low: _Probe, high: _Probe, aim: float) -> float:
+    if math.isinf(high.cost):
         return math.sqrt(low.k * high.k)
-    # Keeping clear of the bracket's ends makes it shrink however noisy the timings are.
-    share = (aim - low.seconds) / (high.seconds - low.seconds)
+    # Keeping clear of the bracket's ends makes it shrink however noisy the costs are.
+    share = (aim - low.cost) / (high.cost - low.cost)
     return low.k + min(max(share, 0.2), 0.8) * (high.k - low.k)

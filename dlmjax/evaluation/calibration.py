@@ -10,7 +10,7 @@ import numpy as np
 
 from dlmjax.decoding.samplers import Sampler
 from dlmjax.errors import DoesNotFitError
-from dlmjax.evaluation.budgets import Budget, affordable, largest_batch
+from dlmjax.evaluation.budgets import Budget, affordable, largest_size
 from dlmjax.evaluation.grades import IncompleteError
 from dlmjax.evaluation.runner import Models
 from dlmjax.evaluation.timing import warm_seconds
@@ -57,7 +57,7 @@ class Calibration:
                 self._store(Timing(measure="out_of_memory", k=k, problem=0))
             return math.inf
 
-        largest_batch(median_seconds, self.seconds("diffusion"))
+        largest_size(median_seconds, self.seconds("diffusion"))
 
     def batched_budget(self, problems: int) -> Budget:
         """Retraces the search through the stored timings."""
@@ -69,7 +69,7 @@ class Calibration:
                 return math.inf
             raise IncompleteError
 
-        return largest_batch(stored_seconds, self.seconds("diffusion"))
+        return largest_size(stored_seconds, self.seconds("diffusion"))
 
     def sequential_budgets(self) -> dict[str, Budget]:
         def budget(suffix: str = "", percentile: float = 50) -> Budget:

@@ -4,7 +4,7 @@ import functools
 import platform
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from importlib import metadata
 from pathlib import Path
 
@@ -15,11 +15,13 @@ from dlmjax.evaluation.grades import IncompleteError
 from dlmjax.evaluation.identity import Description
 from dlmjax.evaluation.reuse import Reuse, find_reusable
 from dlmjax.evaluation.runner import Models, Runner, model_groups
+from dlmjax.evaluation.sizes import within_budget
 from dlmjax.evaluation.store import Store
 from dlmjax.files import digest, user_path, write_text
 from dlmjax.interrupts import interruptible
 from dlmjax.progress import say
 from dlmjax.runs import encoding
+from dlmjax.runs.finished import FinishedRun
 from dlmjax.runs.folder import (
     EARLIER_SUMMARY,
     OUTCOMES,
@@ -32,8 +34,9 @@ from dlmjax.runs.folder import (
 )
 from dlmjax.runs.provenance import Provenance
 from dlmjax.runs.records import ProblemRecord
-from dlmjax.runs.summary import AllOutcomes
+from dlmjax.runs.summary import AllOutcomes, Summary
 from dlmjax.runtime import devices, memory
+from dlmjax.settings import Evaluate, Sized
 from dlmjax.tasks.verdicts import require_grader
 
 Recogniser = Callable[[Run, Experiment], Mapping[str, Provenance]]
@@ -71,7 +74,16 @@ class Execution:
         ]
         models = [each.identity for each in experiment.checkpoints.values()]
         task = re.sub(r"[^\w-]+", "-", identity["task"])[:40]
-        return Path("runs", f"{experiment.name}-{task}-{digest([identity, models, methods])[:8]}")
+        return Path(
+            "runs",
+            f"{experiment.name}-{task}-{digest([identity, models, methods, self._budget])[:8]}",
+        )
+
+    @property
+    def _budget(self) -> str | None:
+        """The budget, as long as the methods have not been sized to it."""
+        settings, is_matched = self.settings, self.experiment.matched
+        return settings.budget if isinstance(settings, Sized) and not is_matched else None
 
     def require_room(self) -> None:
         for models in self.experiment.resident_models():
@@ -81,6 +93,8 @@ class Execution:
     def check_folder(self) -> None:
         """Refuses a folder that the run could not go into, as a job on another device sees it."""
         opening = self._opening(self._reuse())
+        if self._budget:  # The stages are not known before their sizes are.
+            opening = replace(opening, stages={})
         if self.settings.slurm:
             opening.config.identity.pop("device", None)
         opening.checked(self.folder)
@@ -93,6 +107,8 @@ class Execution:
         # A finished run opens on a machine that could not hold its models.
         if not (self.has_all_weights and (self.folder / SUMMARY).exists()):
             self.require_room()
+        if self._budget:
+            self.experiment = experiment = within_budget(experiment, self._calibrate)
         reuse, share = self._reuse(), settings.share
         with opened(self.folder, self._opening(reuse), share) as run:
             if flags := settings.flags():
@@ -105,6 +121,20 @@ class Execution:
             run.replace(run.grades, store.verdicts.grade(experiment.nodes))
             with run.whole() as whole:
                 return self._conclude(whole)
+
+    def _calibrate(self, probes: Experiment) -> Summary:
+        """Runs the probes of a budget, into a folder beside the run's. Each shard has its own."""
+        share, own = self.settings.share, self.settings.of_experiment()
+        folder = f"{self.folder.resolve()}-calibration" + f"-{share}" * (share.total > 1)
+        settings = Evaluate(
+            **{name: own[name] for name in ("task", "dtype", "batch_size", "time_limit")},
+            seeds=self.settings.seeds[:1],
+            unsafe_no_sandbox=self.settings.unsafe_no_sandbox,
+            keep_records=self.settings.keep_records,
+            out=folder,
+        )
+        Execution(replace(probes, settings=settings), self._recognise).run()
+        return FinishedRun(Path(folder)).summary
 
     def _run_models(self, run: Run, store: Store) -> None:
         experiment = self.experiment

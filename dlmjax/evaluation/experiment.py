@@ -17,7 +17,7 @@ from dlmjax.methods.method import Method, UnsuitableError
 from dlmjax.runs.folder import Run
 from dlmjax.runs.provenance import Provenance
 from dlmjax.runs.records import Timing
-from dlmjax.runs.summary import ModelRecord, Outcomes, Row, Summary
+from dlmjax.runs.summary import Matched, ModelRecord, Outcomes, Row, Summary
 from dlmjax.runtime import devices
 from dlmjax.settings import Running
 from dlmjax.tasks.verdicts import grading_limits
@@ -42,6 +42,9 @@ class Experiment:
     roles: Mapping[str, str] = field(default_factory=dict)
     """Names for the models in the summary."""
     notes: Sequence[str] = ()
+    extras: Mapping[str, Json] = field(default_factory=dict)
+    """Further fields of some rows."""
+    matched: Matched | None = None
     named_by: object = None
     """What names the default folder besides the problems and models. By default, the methods."""
 
@@ -90,15 +93,17 @@ class Experiment:
 
     def stages(self) -> dict[str, Provenance]:
         """Returns the provenance of each stage, under the name that it would like."""
-        labels: dict[Node, str] = {}
+        labels: dict[str, str] = {}  # By key, which all sizes of a pool share.
         for name, method in (*self.inputs.items(), *self.rows.items()):
-            labels.setdefault(self.graph.node(method), name)
+            if (node := self.graph.node(method)).is_stored:
+                labels.setdefault(node.provenance.key, name)
         stages: dict[str, Provenance] = {}
         for node in self.nodes:
-            name = labels.get(node, type(node.method).__name__)
-            while name in stages or (node not in labels and name in labels.values()):
+            label = labels.get(node.provenance.key)
+            name = label or type(node.method).__name__
+            while name in stages or (not label and name in labels.values()):
                 name += " "  # The folder numbers names that differ only so.
-            stages[name] = replace(node.provenance, label=labels.get(node))
+            stages[name] = replace(node.provenance, label=label)
         for name, method in self.timed.items():
             stages |= timing_stage(f"latency_{name}", [self.graph.node(method)])
         return stages
@@ -118,7 +123,7 @@ class Experiment:
     def entries(self, run: Run, rows: Rows) -> Iterator[Entry]:
         """Yields the summary's rows."""
         for name, method in self.rows.items():
-            extras: Json = {"is_control": name in self.controls}
+            extras = {"is_control": name in self.controls} | self.extras.get(name, {})
             if name in self.timed:
                 timings = run.labelled(f"latency_{name}", Timing)
                 extras["latency"] = median_latency(list(timings), len(self.graph.setup.problems))
@@ -146,6 +151,7 @@ class Experiment:
             baseline=self.baseline,
             rows=figures,
             notes=notes,
+            matched=self.matched,
         )
         return self.completed(summary, run, rows), [rows.outcomes(node) for _, node, _ in entries]
 

@@ -12,6 +12,7 @@ from dlmjax import methods, own_source
 from dlmjax.errors import DlmjaxError, require, require_type
 from dlmjax.evaluation.experiment import Experiment
 from dlmjax.evaluation.graph import Graph
+from dlmjax.evaluation.sizes import with_sizes
 from dlmjax.files import user_path
 from dlmjax.methods.method import Method
 from dlmjax.methods.sampling import Sampling
@@ -62,7 +63,7 @@ def of_methods(
         isinstance(rows, Mapping), "the methods must be a dictionary, by the names of their rows"
     )
     dtype = devices.resolve_dtype(settings.dtype)
-    return Experiment(
+    experiment = Experiment(
         name="evaluate",
         settings=replace(settings, task=task.name, dtype=dtype),
         graph=Graph(setup, dtype),
@@ -70,6 +71,7 @@ def of_methods(
         baseline=settings.baseline,
         controls=controls,
     )
+    return with_sizes(experiment)
 
 
 def _grid(settings: Evaluate, setup: Setup) -> dict[str, Method]:

@@ -16,6 +16,8 @@ class Guess(Method):
 
     samples: int = sizing(1)
 
+    size_field = "samples"
+
     def prepared(self, setup: Setup) -> Self:
         if not all(isinstance(problem.gold, Puzzle) for problem in setup.problems):
             raise UnsuitableError("only puzzles have blind guesses")

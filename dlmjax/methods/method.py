@@ -60,6 +60,11 @@ class Method:
         return 1
 
     @property
+    def size_field(self) -> str | None:
+        """The field that `--sizes` and `--budget` set: a count, or an input that has one."""
+        return None
+
+    @property
     def draws_randomly(self) -> bool:
         """Whether the seed matters to it. If not, and not to its inputs, it runs only once."""
         return True
@@ -93,6 +98,10 @@ class Choice(Method):
     def weights(self, attempt: "Attempt") -> Sequence[float]:
         """Returns the chance of picking each of `attempt.answers(self.rollouts)`; all 0 if none."""
         raise DlmjaxError(f"{type(self).__name__} must define `weights(self, attempt)`")
+
+    @property
+    def size_field(self) -> str | None:
+        return None if self.k else "rollouts"
 
     @property
     def writes_plans(self) -> bool:

@@ -27,6 +27,8 @@ class Repair(Guided):
     rounds: int = REPAIR_ROUNDS
     """The most steps that the solver rewrites."""
 
+    size_field = "rounds"
+
     def prepared(self, setup: Setup) -> Self:
         require_count("rounds", self.rounds)
         is_valid = isinstance(self.delta, Real) and 0 <= self.delta <= 1

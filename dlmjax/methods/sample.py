@@ -29,6 +29,8 @@ class Sample(Method):
     prompt: str | Template = "alone"
     """The name of one of the task's templates, or a text with `{question}` in it."""
 
+    size_field = "samples"
+
     def prepared(self, setup: Setup) -> Self:
         require_count("samples", self.samples, MAX_SAMPLES)
         prompter = setup.prompter(self.model)

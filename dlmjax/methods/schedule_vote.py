@@ -1,5 +1,6 @@
 """A vote over block lengths, as in HEX: each is another order in which to fill the canvas."""
 
+import copy
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Self
 
@@ -64,7 +65,15 @@ class ScheduleVote(Vote):
     """The most block lengths, from the shortest up."""
     prompt: str | Template = "alone"
 
+    size_field = "schedules"
+
     def __post_init__(self) -> None:
         require_count("schedules", self.schedules)
         pool = Schedules(self.model, self.sampler, self.schedules, self.prompt)
         object.__setattr__(self, "rollouts", pool)
+
+    def prepared(self, setup: Setup) -> Self:
+        assert isinstance(self.rollouts, Schedules)
+        method = copy.copy(super().prepared(setup))  # `replace` would make an unprepared pool.
+        object.__setattr__(method, "schedules", self.rollouts.samples)
+        return method

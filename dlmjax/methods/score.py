@@ -43,6 +43,7 @@ class Score(Method):
         return f"{self.rollouts.describe()}, scored"
 
     draws_randomly = False
+    size_field = "rollouts"
 
     @property
     def writes_plans(self) -> bool:

@@ -91,6 +91,8 @@ class Search(Guided):
     aggregate: str = "last"
     """What makes a text's score of its steps': the `last`, the `min` or their `product`."""
 
+    size_field = "candidates"
+
     def prepared(self, setup: Setup) -> Self:
         require_count("candidates", self.candidates, MAX_ROLLOUTS)
         require_count("rounds", self.rounds)

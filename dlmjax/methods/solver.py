@@ -20,6 +20,10 @@ class SolverAlone(Sample):
     def describe(self) -> str:
         return f"{PurePath(self.model).name}, reasoning alone"
 
+    @property
+    def pool_name(self) -> str:
+        return f"{super().pool_name} of the solver"
+
 
 @dataclass(frozen=True, kw_only=True)
 class SolverPool(SolverAlone):
@@ -27,6 +31,8 @@ class SolverPool(SolverAlone):
 
     budget: Method = sizing(None)
     price: Method = sizing(None)
+
+    size_field = None  # type: ignore[assignment]
 
     def answer_count(self, attempt: Attempt) -> int:
         each = attempt.mean_flops(self.price)

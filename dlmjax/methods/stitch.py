@@ -104,6 +104,8 @@ class Stitch(_Solve):
     solver: ModelName
     selector: Selector = field(default_factory=Confident)
 
+    size_field = "scored"
+
     async def answer(self, attempt: Attempt) -> Answer:
         pool = scored_pool(attempt.answers(self.scored))
         selected = self.selector(pool)

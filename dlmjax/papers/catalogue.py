@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from dlmjax.errors import require, require_choice
 from dlmjax.papers import compute_matching_exhibits as compute_matching
+from dlmjax.papers import frontier_exhibit as frontier
 from dlmjax.papers import stitching_exhibits as stitching
 from dlmjax.papers.exhibit import Exhibit, Row
 from dlmjax.papers.models import STITCHING
 
-EXHIBITS = compute_matching.EXHIBITS | stitching.EXHIBITS
+EXHIBITS = compute_matching.EXHIBITS | stitching.EXHIBITS | frontier.EXHIBITS
 _SETS = {"all": EXHIBITS, "match": compute_matching.EXHIBITS, "stitch": stitching.EXHIBITS}
 NAMES = (*_SETS, *EXHIBITS)
 
@@ -27,7 +28,7 @@ def _small(exhibit: Exhibit) -> Exhibit:
     """Returns the exhibit without the paper's figures, which say nothing of the small models."""
     return replace(
         exhibit,
-        source="",
+        is_small=True,
         columns=exhibit.small_columns,
         rows=[replace(row, paper={}) for row in exhibit.rows if _has_small_models(row)],
         has_average=False,

@@ -27,7 +27,7 @@ class Row:
 class Exhibit:
     title: str
     source: str
-    """Where the published figures stand."""
+    """Where the published figures stand, if there are any."""
     experiment: type[ComputeMatch] | type[Stitch]
     columns: Mapping[str, Settings]
     small_columns: Mapping[str, Settings]
@@ -36,8 +36,10 @@ class Exhibit:
     measures: Sequence[str] = ("accuracy",)
     has_average: bool = False
     plot: str | None = None
-    """`scaling`, or the measure or setting to draw accuracy against."""
+    """`scaling`, `frontier`, or the measure or setting to draw accuracy against."""
     departures: Sequence[str] = ()
+    is_small: bool = False
+    """Whether the small models stand in for the published ones."""
 
 
 def row(

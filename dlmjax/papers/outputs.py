@@ -26,13 +26,14 @@ _TITLES = {
     "samples": "k",
     "crossover": "k that reaches it",
     "steps": "steps",
+    "flops": "FLOPs",
     "solver_tokens": "solver tokens",
     "token_ratio": "times those with evidence",
     "latency": "latency, s",
 }
 _SECOND_SCORES = ("strict_accuracy", "base_accuracy")
 _SHARES = ("accuracy", "difference", *_SECOND_SCORES)
-_FORMATS = {"latency": ".3f", "token_ratio": ".2f"}
+_FORMATS = {"latency": ".3f", "token_ratio": ".2f", "flops": ".1e"}
 _BOUNDS = {"accuracy": "ci", "difference": "difference_ci"}
 
 
@@ -137,6 +138,13 @@ def _remark(line: Line, cell: Cell, measure: str) -> str:
 def _plot(results: Results, against: str) -> Figure:
     if against == "scaling":
         return scaling_plot([summaries[0] for summaries in results.summaries.values()])
+    if against == "frontier":
+        return frontier_plot.frontiers(
+            {
+                _column_title(results, column): summaries[0].rows
+                for column, summaries in results.summaries.items()
+            }
+        )
     figure, panels = plots.panels(len(results.summaries))
     for axes, column in zip(panels, results.summaries, strict=True):
         series: dict[str, list[Point]] = {}

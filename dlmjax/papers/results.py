@@ -47,9 +47,9 @@ class Results:
 
     def heading(self) -> list[str]:
         exhibit = self.exhibit
-        if exhibit.source:
-            return [exhibit.title, f"Beside {exhibit.source}"]
-        return [exhibit.title, "With the small models: no reproduction of any paper's figures"]
+        if exhibit.is_small:
+            return [exhibit.title, "With the small models: no reproduction of any paper's figures"]
+        return [exhibit.title, *[f"Beside {exhibit.source}"] * bool(exhibit.source)]
 
     def remarks(self) -> list[str]:
         return list(dict.fromkeys(self._remarks()))

@@ -11,6 +11,7 @@ from dlmjax.decoding.samplers import Autoregressive, Stop
 from dlmjax.errors import require
 from dlmjax.evaluation.experiment import Experiment, row_node
 from dlmjax.evaluation.graph import Graph
+from dlmjax.evaluation.sizes import with_sizes
 from dlmjax.files import user_path
 from dlmjax.methods.method import Method, UnsuitableError
 from dlmjax.methods.prompts import UntrainedError
@@ -27,7 +28,14 @@ from dlmjax.methods.selectors import Selector
 from dlmjax.methods.setup import Setup
 from dlmjax.papers.models import STITCHING, choose_models, full_name
 from dlmjax.runtime import devices
-from dlmjax.settings import BACKBONE_SAMPLING, DEFAULT_METHODS, SEARCHES, STITCH_ROLES, Stitch
+from dlmjax.settings import (
+    BACKBONE_SAMPLING,
+    DEFAULT_METHODS,
+    SEARCHES,
+    SOLVER_SEARCHES,
+    STITCH_ROLES,
+    Stitch,
+)
 from dlmjax.tasks.catalogue import task_named
 from dlmjax.tasks.generations import read_rollouts
 from dlmjax.tasks.task import DataFiles
@@ -85,6 +93,9 @@ class Protocol:
             "smc": lambda: self.searched(methods.SMC),
             "schedule_vote": self.schedule_vote,
             "repair": self.repaired,
+            "ar_beam": lambda: self.solver_searched(methods.Beam, branches=settings.branches),
+            "ar_dvts": lambda: self.solver_searched(methods.DVTS, branches=settings.branches),
+            "ar_smc": lambda: self.solver_searched(methods.SMC),
         }
 
     @functools.cached_property
@@ -132,6 +143,8 @@ class Protocol:
         return methods.SolverAlone(self.solver, sampler, prompt=self.prompt("alone", self.solver))
 
     def solver_pool(self) -> Method:
+        if self.settings.resizes:
+            return replace(self.alone(DEFAULT_DRAW), samples=self.settings.samples)
         if self.given:
             raise UnsuitableError("it needs the cost of --rollouts, which is unknown")
         sampled = vars(self.alone(DEFAULT_DRAW))
@@ -147,8 +160,19 @@ class Protocol:
     def searched(self, search: type[Search], **sizes: Any) -> Method:
         """Returns a tree search. A size of None stands for its default."""
         sampling = replace(self.sampling, temperature=self.settings.search_temperature)
-        sizes = {name: size for name, size in sizes.items() if size}
-        return search(**self._guided(sampling), candidates=self.settings.candidates, **sizes)
+        return search(**self._guided(sampling), **self._tree_sizes(sizes))
+
+    def solver_searched(self, search: type[Search], **sizes: Any) -> Method:
+        """Returns the same search over the solver's own steps."""
+        alone = self.alone(replace(DEFAULT_DRAW, temperature=self.settings.search_temperature))
+        return search(
+            self.solver,
+            self.prm,
+            sampler=alone.sampler,
+            prompt=alone.prompt,
+            score_prompt=self.prompt("score", self.prm),
+            **self._tree_sizes(sizes),
+        )
 
     def schedule_vote(self) -> Method:
         backbone, sampling = self.settings.backbone, replace(self.sampling, temperature=0)
@@ -171,6 +195,10 @@ class Protocol:
     def _graded_prompt(self) -> str:
         """The name of the backbone's prompt for an answer that is graded, which a plan is not."""
         return "alone" if self.setup.task.style == "plan" else "explore"
+
+    def _tree_sizes(self, sizes: dict[str, Any]) -> dict[str, Any]:
+        given = {name: size for name, size in sizes.items() if size}
+        return given | {"candidates": self.settings.candidates}
 
     def _guided(self, sampling: Sampling) -> dict[str, Any]:
         """Returns the fields that all the searches with a reward model have."""
@@ -196,10 +224,13 @@ def experiment(settings: Stitch) -> Experiment:
     protocol = _protocol(settings)
     graph, left_out = Graph(protocol.setup, str(settings.dtype)), {}
     asked = {*settings.methods, *settings.timed * settings.latency}
-    asked |= {"stitch", "solver_alone"} if "solver_vote" in asked else set()  # They set its budget.
+    if "solver_vote" in asked and not settings.resizes:
+        asked |= {"stitch", "solver_alone"}  # They set its budget.
+    if settings.budget and settings.methods and settings.spending.amount in protocol.rows:
+        asked.add(str(settings.spending.amount))
     unasked = () if settings.methods else DEFAULT_METHODS
     wanted = [name for name in protocol.rows if name in asked or name in unasked]
-    if {*wanted} <= {"no_evidence", "solver_alone", "rsd"}:
+    if {*wanted} <= {"no_evidence", "solver_alone", "rsd", *SOLVER_SEARCHES}:
         protocol.solver_length = settings.solver_length or settings.length
     rows = {}
     for name in wanted:
@@ -222,12 +253,12 @@ def experiment(settings: Stitch) -> Experiment:
     settings = replace(settings, methods=tuple(rows), limit=len(protocol.setup.problems))
     inputs = {"explore": protocol.rollouts()} if explores or protocol.given else {}
     inputs |= {"score": kinds[methods.Score]} if methods.Score in kinds else {}
-    inputs |= {"solver_vote": kinds[methods.SolverPool]} if methods.SolverPool in kinds else {}
+    inputs |= {"solver_vote": protocol.solver_pool()} if "solver_vote" in rows else {}
     inputs |= {"schedule_vote": kinds[Schedules]} if Schedules in kinds else {}
     timed = {**rows, "single": protocol.single()} if settings.latency and explores else rows
     roles = {role: getattr(settings, role) for role in STITCH_ROLES}
     used = {name for node in nodes for name in node.models}
-    return Experiment(
+    planned = Experiment(
         name="stitch",
         settings=settings,
         graph=graph,
@@ -244,6 +275,7 @@ def experiment(settings: Stitch) -> Experiment:
         notes=list(_notes(protocol, settings, used, explores, left_out)),
         named_by=[settings.of_experiment(without="is_free"), protocol.wording, protocol.given],
     )
+    return with_sizes(planned)
 
 
 def _protocol(settings: Stitch) -> Protocol:

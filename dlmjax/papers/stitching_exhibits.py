@@ -17,7 +17,7 @@ _TASKS: dict[str, Settings] = {
     "MATH500": {"task": "math500"},
     "Countdown": {"task": "countdown_3to4", "limit": 256},
 }
-_SMALL = {"countdown4": {"task": "countdown4"}}
+SMALL_COLUMNS = {"countdown4": {"task": "countdown4"}}
 _MATHS = ("GSM8K", "MATH500")
 
 _ALWAYS = (
@@ -51,7 +51,7 @@ def _exhibit(
         source=f"the stitching paper's {place}",
         experiment=Stitch,
         columns={name: _TASKS[name] for name in tasks},
-        small_columns=_SMALL,
+        small_columns=SMALL_COLUMNS,
         rows=rows,
         departures=(*departures, *_ALWAYS),
         **details,
@@ -184,7 +184,7 @@ EXHIBITS = {
             ("Countdown is the first 256 problems; the authors' code reads d1's own file of 256.",),
         ),
         columns=_at_lengths({name: _TASKS[name] for name in (*_MATHS, "Countdown")}, 256, 512),
-        small_columns=_at_lengths(_SMALL, 64, 128),
+        small_columns=_at_lengths(SMALL_COLUMNS, 64, 128),
     ),
     "stitch-table8": _exhibit(
         "Stitching against speculative decoding",

@@ -49,7 +49,7 @@ class Sweep:
         for exhibit in exhibits:
             for name, row, column in self._cells(exhibit):
                 self._as_published[name] = self._settings(exhibit, name, {**column, **row.settings})
-                methods[name].add(row.method)
+                methods[name].add(str(row.method).partition(" ")[0])  # Less any size or budget
         _check_data(data, self._as_published.values())
         self._unlike = _unlike_the_published(stand_ins, self._as_published.values())
         self.runs = {
@@ -135,7 +135,7 @@ def _name(exhibit: Exhibit, settings: Settings) -> str:
     changed = (
         f"{name}={flag_value(value)}"
         for name, value in sorted(settings.items())
-        if name != "task" and value != getattr(exhibit.experiment, name)
+        if name != "task" and value != _AS_IN_THE_PAPER.get(name, getattr(exhibit.experiment, name))
     )
     return "-".join([kind, settings["task"], *changed])
 

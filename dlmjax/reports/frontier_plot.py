@@ -1,7 +1,8 @@
 """Accuracy against a cost or a setting."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import cycle
+from itertools import cycle, product
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from dlmjax.files import Json
 from dlmjax.reports import plots
-from dlmjax.runs.summary import Summary
+from dlmjax.runs.summary import Row, Summary
 
 _MARKERS = "osD^vP*X<>hpd"
 _COSTS = {"steps": "steps, in sequence", "flops": "FLOPs, in all"}
@@ -27,18 +28,21 @@ class Point(NamedTuple):
 
 
 def frontier(summary: Summary) -> Figure | None:
-    """Plots accuracy against the costs that are known. A row that needs a verifier is left out."""
-    rows = [row for row in summary.rows if row.steps and not row.needs_verifier]
-    if not rows:
-        return None
-    figure, panels = plots.panels(len(_COSTS))
-    for axes, (cost, title) in zip(panels, _COSTS.items(), strict=True):
-        series = {r.name: [Point(getattr(r, cost), r.accuracy, r.ci)] for r in rows}
-        draw_series(axes, series, title)
-        draw_frontier(axes, series)
-    plots.add_legend(
-        figure, columns=max(1, min(6, _LEGEND_WIDTH // max(len(r.name) for r in rows)))
-    )
+    """Plots a run's accuracies against its costs, if any are known."""
+    return frontiers({"": summary.rows}) if _drawn(summary.rows) else None
+
+
+def frontiers(tables: Mapping[str, Sequence[Row]]) -> Figure:
+    """Plots each table of rows, under its title, against each cost. A method's sizes are joined."""
+    figure, panels = plots.panels(len(_COSTS), rows=len(tables))
+    for axes, (title, cost) in zip(panels, product(tables, _COSTS), strict=True):
+        series: dict[str, list[Point]] = defaultdict(list)
+        for row in _drawn(tables[title]):
+            series[row.series].append(Point(getattr(row, cost), row.accuracy, row.ci))
+        draw_series(axes, series, _COSTS[cost])
+        _draw_frontier(axes, series)
+        axes.set_title(plots.literal(title), fontsize=10)
+    plots.add_legend(figure, columns=max(1, min(6, _LEGEND_WIDTH // max(map(len, series)))))
     return figure
 
 
@@ -65,7 +69,12 @@ def draw_series(axes: Axes, series: Mapping[str, Sequence[Point]], title: str) -
     axes.set_xlabel(title)
 
 
-def draw_frontier(axes: Axes, series: Mapping[str, Sequence[Point]]) -> None:
+def _drawn(rows: Sequence[Row]) -> list[Row]:
+    """Leaves out the rows of unknown cost, and those that need a verifier."""
+    return [row for row in rows if row.steps and not row.needs_verifier]
+
+
+def _draw_frontier(axes: Axes, series: Mapping[str, Sequence[Point]]) -> None:
     """Draws the best accuracy to be had at each cost."""
     points = sorted(point[:2] for points in series.values() for point in points if point.ci)
     best = 100 * np.maximum.accumulate([accuracy for _, accuracy in points])

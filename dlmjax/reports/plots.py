@@ -15,13 +15,15 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 GREY = "#666666"
 
 
-def panels(count: int) -> tuple[Figure, Sequence[Axes]]:
-    figure = Figure(figsize=(4 + 4 * count, 5.8), layout="constrained")
-    row = figure.subplots(1, count, squeeze=False)[0]
-    for axes in row:
+def panels(count: int, rows: int = 1) -> tuple[Figure, Sequence[Axes]]:
+    """Returns a figure with `count` panels in each row, and the panels in reading order."""
+    figure = Figure(figsize=(4 + 4 * count, 1.2 + 4.6 * rows), layout="constrained")
+    grid = figure.subplots(rows, count, squeeze=False)
+    for axes in grid.flat:
         axes.spines[["top", "right"]].set_visible(False)
-    row[0].set_ylabel("accuracy, % (with 95% intervals)")
-    return figure, list(row)
+    for axes in grid[:, 0]:
+        axes.set_ylabel("accuracy, % (with 95% intervals)")
+    return figure, list(grid.flat)
 
 
 def add_legend(figure: Figure, columns: int) -> None:

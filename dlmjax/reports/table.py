@@ -30,23 +30,22 @@ _Columns = dict[str, Callable[[Row], str]]
 
 def sheet(summary: Summary, *, is_full: bool = False) -> Sheet:
     """Returns the table of the rows that their pools cover. The full sheet has all of every row."""
-    rows = [row for row in summary.rows if not row.is_over_pool]
     scores: _Columns = {
         "accuracy %": cells.accuracy,
         "95% interval": lambda row: cells.interval(row.ci),
         f"minus {summary.baseline}": cells.row_difference,
     }
     # Under a budget, the costs are equal by design.
-    brief = () if summary.curves else ("steps", "flops", "latency")
+    brief: tuple[str, ...] = () if summary.curves else ("steps", "flops", "latency")
+    brief += ("seconds",) if summary.matched and summary.matched.unit == "seconds" else ()
     described: _Columns = {"what it is": lambda row: row.description}
-    main = _table(rows, scores | _costs(brief) | described)._replace(ends_in_words=True)
+    main = _table(summary, scores | _costs(brief) | described)._replace(ends_in_words=True)
     tables, remarks = [main], list(_remarks(summary))
     if is_full:
         shares = {f"{title} %": _share(key) for key, title in _SHARES.items()}
-        tables += [_table(rows, shares), _table(rows, _costs(_COSTS))]
-        tables = [
-            table for table in tables if len(table.header) > table.labels + bool(summary.curves)
-        ]
+        tables += [_table(summary, shares), _table(summary, _costs(_COSTS))]
+        has_sizes = bool(summary.curves or summary.matched)
+        tables = [table for table in tables if len(table.header) > table.labels + has_sizes]
     heading = [
         f"{summary.task}: {summary.rows[0].n} problems, {summary.dtype} on {summary.device}",
         *(
@@ -59,10 +58,12 @@ def sheet(summary: Summary, *, is_full: bool = False) -> Sheet:
     return Sheet(heading, tables, remarks + summary.notes, finding(summary))
 
 
-def _table(rows: Sequence[Row], columns: _Columns) -> Table:
+def _table(summary: Summary, columns: _Columns) -> Table:
+    rows = [row for row in summary.rows if not row.is_over_pool]
     has_budgets = any(row.budget for row in rows)
     labels: _Columns = {"method": lambda row: row.method}
     labels |= {"budget": lambda row: row.budget or "", "k": _k} if has_budgets else {}
+    labels |= {"size": _size} if summary.matched else {}
     sections = [
         [[cell(row) for cell in (labels | columns).values()] for row in section]
         for _, section in groupby(rows, key=lambda row: row.budget and row.method)
@@ -72,6 +73,10 @@ def _table(rows: Sequence[Row], columns: _Columns) -> Table:
 
 def _k(row: Row) -> str:
     return f"{row.k:,}" + ("+" if row.memory_bound else "!" if row.over_budget else "")
+
+
+def _size(row: Row) -> str:
+    return f"{row.size or ''}" + "!" * bool(row.over_budget)
 
 
 def _share(key: str) -> Callable[[Row], str]:
@@ -102,6 +107,15 @@ def _remarks(summary: Summary) -> Iterator[str]:
     elif any(row.steps is not None for row in rows):
         latency = " Latency is the median for one problem alone." * any(row.latency for row in rows)
         yield f"Costs are means for one problem; steps are those taken in sequence.{latency}"
+    if matched := summary.matched:
+        title, form = _COSTS[matched.unit]
+        problems = f"{matched.calibration_problems} calibration problems"
+        if not matched.is_held_out:
+            problems = f"the first {matched.calibration_problems} problems"
+        yield (
+            f"Each size is the largest whose mean cost on {problems} is within "
+            f"{matched.amount:{form}} {title}."
+        )
     if over := {row.budget: row for row in rows if row.is_over_pool}:
         ks = ", ".join(f"{name} (k = {_k(row)})" for name, row in over.items())
         most = max(row.k or 0 for row in over.values())
@@ -112,7 +126,7 @@ def _remarks(summary: Summary) -> Iterator[str]:
     if any(row.memory_bound for row in rows):
         yield "+ marks a k that memory held down; the time allowed more. Run again to retry."
     if any(row.over_budget for row in rows):
-        yield "! marks a budget that even one sample exceeds."
+        yield "! marks a row that exceeds its budget even at its smallest."
     for key, title in _APART.items():
         shares = {
             row.method: getattr(row, key) for row in reversed(rows) if getattr(row, key) >= 5e-4

@@ -19,6 +19,10 @@ def _null_if_unknown() -> Any:
     return field(default=None, metadata={"always": True})
 
 
+def sized_name(name: str, size: int | None) -> str:
+    return f"{name} ({size})"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Row:
     """One method's figures. Accuracies and outcomes are shares, and costs means for a problem."""
@@ -49,6 +53,8 @@ class Row:
     seconds: float | None = _null_if_unknown()
     solver_tokens: float | None = _null_if_unknown()
     latency: float | None = None
+    size: int | None = None
+    """That of its method, where `--sizes` or `--budget` set it."""
     # Compute matching adds these.
     budget: str | None = None
     k: int | None = None
@@ -60,6 +66,11 @@ class Row:
     @property
     def name(self) -> str:
         return f"{self.method} ({self.budget})" if self.budget else self.method
+
+    @property
+    def series(self) -> str:
+        """Its name without the size, which the rows of one method share."""
+        return self.name.removesuffix(sized_name("", self.size))
 
     @property
     def is_over_pool(self) -> bool:
@@ -87,6 +98,17 @@ class Curve:
     ci: list[Interval]
 
 
+@dataclass(frozen=True)
+class Matched:
+    """The budget that the rows' sizes were chosen to fit."""
+
+    unit: str
+    amount: float
+    calibration_problems: int
+    is_held_out: bool
+    """Whether those are apart from the test problems, or else the first of them."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Summary:
     format: int = FORMAT
@@ -101,6 +123,7 @@ class Summary:
     """The row that the others' differences are to."""
     rows: Annotated[list[Row], Meta(min_length=1)]
     notes: list[str]
+    matched: Matched | None = None
     # Compute matching adds these.
     curves: dict[str, Curve] | None = None
     crossover: Crossover | None = None
