@@ -364,7 +364,7 @@ class Stitch(_Paper, Sized):
         "paper",
     )
     solver_length: int | None = _sampling(
-        None, "The most tokens in solver_alone, solver_vote and rsd. Default: 4,096.", "ours"
+        None, "The most tokens in the solver's own reasoning. Default: 4,096.", "ours"
     )
     block_length: int = _sampling(32, "Tokens a block.", "paper")
     temperature: float | None = _sampling(

@@ -41,7 +41,7 @@ def largest_size(
     exceeds: _Probe | None = None
     while fits.cost < budget * (1 - _TOLERANCE):
         ceiling = exceeds.k if exceeds else most + 1
-        if ceiling - fits.k <= max(1, fits.k * _TOLERANCE):
+        if ceiling - fits.k <= (max(1, fits.k * _TOLERANCE) if exceeds else 1):
             return Budget(fits.k, memory_bound=exceeds is not None and math.isinf(exceeds.cost))
         aim = budget * (1 - _TOLERANCE / 2)
         guess = _between(fits, exceeds, aim) if exceeds else _beyond(single, fits, aim)
