@@ -24,6 +24,7 @@ from dlmjax.reports.result import Result
 from dlmjax.runs.records import Answer
 from dlmjax.settings import BACKBONE_SAMPLING, Evaluate, Stitch
 from dlmjax.tasks.catalogue import task_named
+from dlmjax.tasks.linked_sums import LinkedSums
 from dlmjax.tasks.problem import Problem
 from dlmjax.tasks.task import DataFiles, Task
 
@@ -85,7 +86,8 @@ def stitch(
     for name in settings:
         require_choice("a setting", name, _STITCH_SETTINGS)
     is_paper = choose_models(settings.get("models"))[0] == "paper"
-    settings.setdefault("task", "custom" if is_paper else None)
+    small_task = "linked_sums" if LinkedSums.asked_in(question) else "countdown4"
+    settings.setdefault("task", "custom" if is_paper else small_task)
     resolved = stitching.resolve(Stitch(**settings))
     setup = Setup(task_named(str(resolved.task)), DataFiles(), problems=[Problem(question, "")])
     protocol, selected = stitching.Protocol(resolved, setup), list[ScoredStep]()

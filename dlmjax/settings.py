@@ -22,8 +22,8 @@ BUDGET_UNITS = ("flops", "steps", "seconds")
 DTYPE_HELP = "bfloat16, float32 or fp8. Default: bfloat16 on an accelerator, float32 on a CPU."
 MODEL_HELP = "a hub id, a hub-layout or converted folder, or a bundled name"
 TASK_HELP = (
-    "gsm8k, math500, minerva_math, countdown_3to4, countdown4, countdown, mini_sudoku, custom, "
-    "humaneval, humanevalplus, mbpp, mbpp_all or mbppplus."
+    "gsm8k, math500, minerva_math, countdown_3to4, countdown4, linked_sums, countdown, "
+    "mini_sudoku, custom, humaneval, humanevalplus, mbpp, mbpp_all or mbppplus."
 )
 BASE_DATA_HELP = "With humanevalplus and --data: HumanEval's file, for the base-test score."
 MODELS_HELP = "paper or small. Default: paper if JAX sees an accelerator, else small."

@@ -1,20 +1,24 @@
 """The training data, the training loop and the models that it gave."""
 
+import re
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import dlmjax
+from dlmjax.cli.main import main
 from dlmjax.grading.countdown import Countdown
 from dlmjax.grading.countdown_steps import check_steps
 from dlmjax.tasks.gym import GENERATORS
-from dlmjax.training import alphabet, corpus, examples, flawed_traces, train
+from dlmjax.training import alphabet, corpus, examples, rollouts, train
 from dlmjax.training.recipes import RECIPES
 from dlmjax.training.validation import validate
+from dlmjax.training.worked_tasks import COUNTDOWN4, LINKED_SUMS
 
-SOURCES = [examples.countdown_answers, examples.countdown_traces, examples.sudoku_answers]
+SOURCES = [examples.countdown_answers, COUNTDOWN4.traces, examples.sudoku_answers]
 
 
 def first(source, count):
@@ -38,10 +42,10 @@ def test_the_alphabet_can_write_a_solvers_evidence(small_dream):
     assert len(small_dream.tokenizer.encode("<extra_0>", parse_special=True)) == 1
 
 
-@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("source", [*SOURCES, LINKED_SUMS.traces, LINKED_SUMS.bare_answers])
 def test_held_out_problems_never_reach_training(source):
     usual = first(source, 20)
-    made = corpus.shard(source, 10, 128, {example.problem.content for example in usual[:10]}, 0)
+    made = corpus.shard(source, 10, 144, {example.problem.content for example in usual[:10]}, 0)
     prompts = [bytes(row[:length]).decode() for row, length in zip(*made, strict=True)]
     assert prompts == [example.prompt for example in usual[10:]]
 
@@ -51,8 +55,9 @@ def test_a_toy_model_learns_its_example_and_is_saved(name, tmp_path, monkeypatch
     [example] = first(examples.countdown_answers, 1)
     made = corpus.shard(examples.countdown_answers, 1, 88, set(), 0)
     monkeypatch.setattr(
-        train, "build_corpus", lambda *_: ([made], {"countdown": [example.problem]})
+        train, "make_splits", lambda: {("countdown", "validation"): [example.problem]}
     )
+    monkeypatch.setattr(train, "generate", lambda *_: [made])
     recipe = replace(
         RECIPES[name],
         config=replace(RECIPES[name].config, layers=1, width=48, heads=2, kv_heads=2, mlp_width=64),
@@ -60,7 +65,7 @@ def test_a_toy_model_learns_its_example_and_is_saved(name, tmp_path, monkeypatch
         start_from=None,
         steps=300,
         learning_rate=1e-2,
-        streams=(corpus.Stream(88, 4, ()),),
+        generated=(corpus.Generated(width=88, rows=4, mixture=()),),
     )
     assert train.train(recipe, tmp_path / name) == {"countdown": 1.0}
     assert dlmjax.load(tmp_path / name).config == recipe.config
@@ -91,13 +96,56 @@ def test_the_bundled_reward_model_separates_the_steps_of_real_rollouts():
     assert validate(dlmjax.load("small-prm"), "countdown4", problems) > 0.85
 
 
-def test_examples_for_the_solver_and_the_reward_model():
-    for problem, prompt, completion in first(flawed_traces.answers_from_evidence, 50):
-        assert prompt.startswith("[c=")
-        assert problem.grade("\\boxed{" + completion).verdict == "correct"
-    marked = "".join(example.completion for example in first(flawed_traces.labelled_traces, 200))
-    right, wrong = (
-        marked.count(chr(id_)) for id_ in (alphabet.RIGHT_STEP_ID, alphabet.WRONG_STEP_ID)
-    )
-    assert right + wrong == 4 * 200
-    assert 0.3 < right / 800 < 0.7
+@pytest.fixture(scope="module")
+def pools():
+    """Real rollouts of four problems, two from each of the first two samplers."""
+    solved = list(islice(COUNTDOWN4.solved(np.random.default_rng(0)), 4))
+    with mock.patch.object(rollouts, "_PROBLEMS_A_CALL", 2):
+        return rollouts.explore(dlmjax.load("small-llada"), COUNTDOWN4, solved, 4, seed=0)
+
+
+@pytest.mark.xdist_group("rollouts")
+def test_the_reward_model_learns_the_rules_labels_of_real_rollouts(pools):
+    right, wrong = chr(alphabet.RIGHT_STEP_ID), chr(alphabet.WRONG_STEP_ID)
+    drawn = [(solved.problem, steps) for solved, own in pools for steps in own]
+    made = list(rollouts.labelled_traces(COUNTDOWN4, pools))
+    for (problem, steps), example in zip(drawn, made, strict=True):
+        assert re.split(f"[{right}{wrong}]", example.completion) == [*steps, ""]
+        marks = re.findall(f"[{right}{wrong}]", example.completion)
+        assert [mark == right for mark in marks] == check_steps(problem, steps)
+    assert {right, wrong} <= set("".join(example.completion for example in made))
+
+
+@pytest.mark.xdist_group("rollouts")
+def test_the_solver_learns_from_real_steps_with_their_real_scores(pools):
+    prm, width = dlmjax.load("small-prm"), 200
+    made = list(rollouts.answers_from_evidence(prm, pools, width, seed=0))
+    assert len(corpus.encode(made, width, set()).tokens) == len(made) == 4 * len(pools)
+    for number, (problem, prompt, completion) in enumerate(made):
+        own = pools[number // 4].rollouts
+        scores = prm.score_all([(f"steps to {problem.compact_prompt}", steps) for steps in own])
+        real = list(zip(chain(*own), chain(*scores), strict=True))
+        evidence = re.findall(r"\[c=(.*?)\] (.*)\n", prompt)
+        assert evidence and problem.grade("\\boxed{" + completion).verdict == "correct"
+        for score, step in evidence:
+            assert (step, pytest.approx(float(score), abs=0.006)) in real
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_recipe_has_fast_heads_and_streams_that_hold_its_sums(name):
+    recipe = RECIPES[name]
+    assert recipe.config.head_width == 64 and "linked_sums" in recipe.tasks
+    assert all(each.width <= recipe.config.context for each in recipe.generated + recipe.explored)
+    for stream in recipe.generated:
+        for source in {source for source, _ in stream.mixture} & {
+            LINKED_SUMS.traces,
+            LINKED_SUMS.bare_answers,
+        }:
+            assert len(corpus.encode(first(source, 300), stream.width, set()).tokens) == 300
+
+
+def test_an_explorer_of_the_wrong_kind_is_refused_at_once(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(train, "_initial_weights", lambda *_: None)
+    flags = ["--model=small-prm", "--start_from=base", "--explorer=small-qwen"]
+    assert main(["train", *flags, f"--out={tmp_path}/prm"]) == 1
+    assert "small-qwen is no small explorer" in capsys.readouterr().err

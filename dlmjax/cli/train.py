@@ -19,6 +19,10 @@ class Options:
     start_from: str | None = setting(
         None, "A trained small-base, which small-qwen, small-dream and small-prm start from."
     )
+    explorer: str = setting(
+        "small-llada", "The model on whose rollouts small-prm and small-qwen are trained."
+    )
+    prm: str = setting("small-prm", "The reward model that scores them for small-qwen.")
     steps: int | None = setting(None, "Optimiser steps. Default: the recipe's.")
     seed: int = setting(0, "Seeds the weights, the examples and the batches.")
 
@@ -37,6 +41,7 @@ def run(options: Options) -> None:
     steps = recipe.steps if options.steps is None else options.steps
     require_count("steps", steps)
     recipe = replace(recipe, steps=steps, start_from=options.start_from)
+    recipe = replace(recipe, explorer=options.explorer, prm=options.prm)
     accuracies = train(recipe, user_path(options.out), options.seed)
     scores = ", ".join(f"{task} {accuracy:.1%}" for task, accuracy in accuracies.items())
     measure = "Step AUC" if recipe.config.scores_steps else "Greedy accuracy"

@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,10 +15,20 @@ from dlmjax.grading.final_answers import first_box_end
 from dlmjax.grading.puzzle import Puzzle
 from dlmjax.methods.method import UnsuitableError
 from dlmjax.tasks.catalogue import countdown_asked_in, is_built_in, numbers_and_target
+from dlmjax.tasks.linked_sums import LinkedSums
 from dlmjax.tasks.problem import Problem
 from dlmjax.tasks.task import Shot, Task
-from dlmjax.tasks.wording import CODE_BLOCK, COMPACT, NEXT_QUESTION, WORDINGS, Template, plain_frame
+from dlmjax.tasks.wording import (
+    CODE_BLOCK,
+    COMPACT,
+    NEXT_QUESTION,
+    SMALL_LENGTHS,
+    WORDINGS,
+    Template,
+    plain_frame,
+)
 
+_SUMS_EXAMPLE = LinkedSums((22, 28, 83, 91, 83, 3, 33)).compact_prompt
 _COMPACT_COUNTDOWN = re.compile(r"(?P<target>[0-9]{1,9}) from (?P<numbers>[0-9][0-9 ,]{0,99}):?")
 
 
@@ -36,11 +47,22 @@ class _LineWithBox:
         return None if end is None or "\n" not in text[end:] else text.index("\n", end)
 
 
+class _Compact(NamedTuple):
+    """A problem as the small models know it."""
+
+    question: str
+    length: int = SMALL_LENGTHS["countdown4"]
+
+
 class Prompter:
     """Writes one model's prompts for one task."""
 
     def __init__(
-        self, checkpoint: Checkpoint, task: Task, shots: Callable[[], Sequence[Shot]]
+        self,
+        checkpoint: Checkpoint,
+        task: Task,
+        shots: Callable[[], Sequence[Shot]],
+        problems: Callable[[], Sequence[Problem]] = tuple,
     ) -> None:
         name, known, tokenizer = checkpoint.name, checkpoint.trained_tasks, checkpoint.tokenizer
         if tokenizer is None:
@@ -60,6 +82,9 @@ class Prompter:
             (COMPACT if task.has_steps else WORDINGS["answer"]) if known else task.wording
         )
         self._encode = functools.lru_cache(2048)(self._encoded)  # A pool asks once a sample.
+        lengths = [self._compact(problem).length for problem in (problems() if known else ())]
+        self.small_length = max(lengths, default=None)
+        """For a small model, the canvas on which it learned these problems."""
 
     def describe(self) -> str:
         if self.is_small:
@@ -75,7 +100,7 @@ class Prompter:
         return prompt
 
     def text(self, problem: Problem, template: Template, evidence: str = "") -> str:
-        question = self._compact(problem) if self.is_small else problem.text
+        question = self._compact(problem).question if self.is_small else problem.text
         return template.filled(question, evidence)
 
     def ids(
@@ -102,18 +127,22 @@ class Prompter:
     def _is_plain(self) -> bool:
         return not (self.is_chat or self.is_small)
 
-    def _compact(self, problem: Problem) -> str:
-        """Returns the question as the small models know it, or refuses it."""
+    def _compact(self, problem: Problem) -> _Compact:
+        """Returns the problem as the small models know it, or refuses it."""
         if isinstance(problem.gold, Puzzle):
-            return problem.gold.compact_prompt
+            return _Compact(problem.gold.compact_prompt)
+        knows_sums = "linked_sums" in (self.checkpoint.trained_tasks or ())
+        if knows_sums and (sums := LinkedSums.asked_in(problem.text)):
+            return _Compact(sums.compact_prompt, SMALL_LENGTHS["linked_sums"])
         found = _COMPACT_COUNTDOWN.fullmatch(problem.text.strip())
         asked = numbers_and_target(found.groupdict()) if found else countdown_asked_in(problem.text)
         if asked is None or len(asked.gold.numbers) != 4:
+            also = f" and linked sums such as {_SUMS_EXAMPLE!r}," * knows_sums
             raise UntrainedError(
                 f"{self.checkpoint.name} reads only Countdown questions with four numbers, "
-                f"such as '16 from 31 8 5 2:', and not {quoted(problem.text)}"
+                f"such as '16 from 31 8 5 2:',{also} and not {quoted(problem.text)}"
             )
-        return asked.gold.compact_prompt
+        return _Compact(asked.gold.compact_prompt)
 
     def _encoded(self, question: str, text: str, template: Template, opening: str) -> np.ndarray:
         if self.is_small:

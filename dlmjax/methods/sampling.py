@@ -34,7 +34,7 @@ class Sampling(SamplerFlags):
         flags.check(config)
         length = REASONING_LENGTH if config.causal else CANVAS_LENGTH
         defaults = Sampling(
-            length=SHORT_LENGTH if prompter.is_small or not task.has_steps else length,
+            length=prompter.small_length or (length if task.has_steps else SHORT_LENGTH),
             temperature=DEFAULT_DRAW.temperature,
             top_p=DEFAULT_DRAW.top_p,
         )

@@ -41,8 +41,7 @@ class Setup:
         """Returns what writes a model's prompts, or refuses a model that cannot read them."""
         require(isinstance(model, str | os.PathLike), f"a model's name is a text, not {model!r}")
         if (name := os.fspath(model)) not in self._prompters:
-            prompter = Prompter(open_checkpoint(name), self.task, lambda: self.shots)
-            for problem in self.problems if prompter.is_small else ():
-                prompter.text(problem, prompter.template("alone"))
-            self._prompters[name] = prompter
+            self._prompters[name] = Prompter(
+                open_checkpoint(name), self.task, lambda: self.shots, lambda: self.problems
+            )
         return self._prompters[name]

@@ -30,6 +30,7 @@ from dlmjax.settings import ComputeMatch
 from dlmjax.tasks.catalogue import task_named
 from dlmjax.tasks.problem import Problem
 from dlmjax.tasks.task import DataFiles
+from dlmjax.tasks.wording import SMALL_LENGTHS
 
 PAPER_K = {"countdown": 35, "mini_sudoku": 39}
 
@@ -153,6 +154,7 @@ def resolve(settings: ComputeMatch) -> ComputeMatch:
     task, timed = task_named(settings.task), _DEFAULT_TIMED[models]
     limit = settings.limit or (_SMALL_LIMIT if models == "small" and not settings.data else None)
     length = _SOLUTION_LENGTH if task.has_steps and task.name != "countdown4" else SHORT_LENGTH
+    length = SMALL_LENGTHS.get(task.name, length) if models == "small" else length
     return replace(
         settings,
         models=models,

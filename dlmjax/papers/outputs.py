@@ -4,6 +4,7 @@ import csv
 import hashlib
 import io
 from collections.abc import Iterator
+from itertools import groupby, product
 from pathlib import Path
 from typing import Any
 
@@ -49,9 +50,8 @@ def require_ours(exhibit: Exhibit, stem: Path) -> None:
 
 def write(results: Results, stem: Path) -> Sheet:
     """Writes the exhibit in every format, and returns its table."""
-    sections = [list(_text_rows(results, line)) for line in results.lines]
-    header = ["", "", *(_column_title(results, name) for name in results.columns)]
-    sheet = Sheet(results.heading(), [Table(header, sections, labels=2)], results.remarks())
+    table = _beside_the_paper(results) if results.exhibit.source else _ours_alone(results)
+    sheet = Sheet(results.heading(), [table], results.remarks())
     texts = {".md": markup.markdown(sheet), ".tex": markup.latex(sheet), ".csv": _csv(results)}
     contents = {suffix: text.encode(errors="backslashreplace") for suffix, text in texts.items()}
     if results.exhibit.plot:
@@ -79,6 +79,27 @@ def _measures(results: Results) -> list[str]:
 def _column_title(results: Results, name: str) -> str:
     summaries = results.summaries.get(name)
     return f"{name} (n = {summaries[0].rows[0].n:,})" if summaries else name
+
+
+def _beside_the_paper(results: Results) -> Table:
+    """Returns a line for each measure of each row, with the paper's under it."""
+    sections = [list(_text_rows(results, line)) for line in results.lines]
+    header = ["", "", *(_column_title(results, name) for name in results.columns)]
+    return Table(header, sections, labels=2)
+
+
+def _ours_alone(results: Results) -> Table:
+    """Returns a line for each row, and a section for each series."""
+    places = list(product(results.columns, results.exhibit.measures))
+    header = ["", *(f"{column}: {_TITLES[measure]}" for column, measure in places)]
+    sections = [
+        [
+            [line.label, *(_our_text(line.cells[c], measure) for c, measure in places)]
+            for line in own
+        ]
+        for _, own in groupby(results.lines, lambda line: line.row.series)
+    ]
+    return Table(header, sections, labels=1)
 
 
 def _text_rows(results: Results, line: Line) -> Iterator[list[str]]:

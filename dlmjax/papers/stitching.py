@@ -19,7 +19,6 @@ from dlmjax.methods.sampling import (
     CANVAS_LENGTH,
     DEFAULT_DRAW,
     REASONING_LENGTH,
-    SHORT_LENGTH,
     Sampling,
 )
 from dlmjax.methods.schedule_vote import Schedules
@@ -105,7 +104,7 @@ class Protocol:
         settings, prompter = self.settings, self.setup.prompter(self.settings.backbone)
         is_own_block = settings.block_length != Stitch.block_length
         return Sampling(
-            length=settings.length or (SHORT_LENGTH if prompter.is_small else CANVAS_LENGTH),
+            length=settings.length or prompter.small_length or CANVAS_LENGTH,
             block_length=settings.block_length if is_own_block else None,
             **{name: getattr(settings, name) for name in BACKBONE_SAMPLING},
         ).resolved(prompter)
@@ -137,8 +136,8 @@ class Protocol:
         return methods.Stitch(scored, self.solver, selector, prompt=self.solve_prompt())
 
     def alone(self, draw: Draw | None = None) -> methods.SolverAlone:
-        is_small = self.setup.prompter(self.solver).is_small
-        length = self.solver_length or (SHORT_LENGTH if is_small else REASONING_LENGTH)
+        small_length = self.setup.prompter(self.solver).small_length
+        length = self.solver_length or small_length or REASONING_LENGTH
         sampler = Autoregressive(length=length, draw=draw or Draw())
         return methods.SolverAlone(self.solver, sampler, prompt=self.prompt("alone", self.solver))
 

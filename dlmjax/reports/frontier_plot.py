@@ -51,11 +51,11 @@ def draw_series(axes: Axes, series: Mapping[str, Sequence[Point]], title: str) -
     for (label, points), colour, marker in zip(
         series.items(), cycle(plots.COLOURS), cycle(_MARKERS)
     ):
-        style: Json = {"color": colour, "marker": marker, "markersize": 7, "linewidth": 1}
+        style: Json = {"color": colour, "marker": marker, "markersize": 6, "linewidth": 1}
         if ours := sorted(point for point in points if point.ci):
             x, y = [point.x for point in ours], 100 * np.array([point.accuracy for point in ours])
             errors = abs(100 * np.array([point.ci for point in ours]).T - y)
-            axes.errorbar(x, y, errors, label=label, elinewidth=0.6, **style)
+            axes.errorbar(x, y, errors, label=label, ecolor=(colour, 0.3), elinewidth=0.8, **style)
         if quoted := sorted(point for point in points if not point.ci):
             x, y = [point.x for point in quoted], 100 * np.array([p.accuracy for p in quoted])
             axes.plot(x, y, ls=":", mfc="none", **style)

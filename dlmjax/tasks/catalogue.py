@@ -11,6 +11,7 @@ from dlmjax.grading.puzzle import BLANK_LINE
 from dlmjax.tasks import code_problems as code
 from dlmjax.tasks import gym
 from dlmjax.tasks.golds import gold_cell
+from dlmjax.tasks.linked_sums import LINKED_SUMS
 from dlmjax.tasks.problem import Problem
 from dlmjax.tasks.rows import cell, object_cell
 from dlmjax.tasks.task import HubData, Task
@@ -121,6 +122,7 @@ TASKS = {
     "countdown4": Task(
         _gym_countdown, gym.GENERATORS["countdown4"], is_countdown=True, aliases=("countdown",)
     ),
+    "linked_sums": Task(None, LINKED_SUMS),
     "countdown": _puzzles(gym.GENERATORS["countdown"]),
     "mini_sudoku": _puzzles(gym.GENERATORS["mini_sudoku"]),
     "humaneval": _HUMANEVAL,

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import combinations
-from typing import NamedTuple
 
 from dlmjax.errors import DlmjaxError, require, require_choice
 from dlmjax.files import Json
@@ -12,24 +11,11 @@ from dlmjax.grading.countdown import Countdown
 from dlmjax.grading.mini_sudoku import MiniSudoku
 from dlmjax.grading.puzzle import Puzzle
 from dlmjax.tasks.rows import cell, object_cell, optional_cell
-
-
-class Split(NamedTuple):
-    seed: int
-    size: int
-
-
-# Item i comes from seed + i, so the ranges must not overlap. All but `validation` are the paper's.
-SPLITS = {
-    "test": Split(2024, 500),
-    "calibration": Split(9999, 50),
-    "fewshot": Split(7777, 8),
-    "validation": Split(50_000, 500),
-}
+from dlmjax.tasks.splits import SPLITS, SplitSource, split_size
 
 
 @dataclass(frozen=True)
-class Generator:
+class Generator(SplitSource):
     """A reasoning-gym data set, its settings, and the class of its problems."""
 
     dataset: str
@@ -48,8 +34,7 @@ class Generator:
                 import reasoning_gym
         except ImportError as error:
             raise DlmjaxError(f"making {split} problems needs reasoning-gym: {error}") from error
-        seed, size = SPLITS[split]
-        size = (limit or size) if split == "fewshot" else min(size, limit or size)
+        seed, size = SPLITS[split].seed, split_size(split, limit)
         return reasoning_gym.create_dataset(self.dataset, seed=seed, size=size, **self.settings)
 
     def read_row(self, row: Json) -> Puzzle:

@@ -16,6 +16,7 @@ from dlmjax.tasks.data_files import read_each
 from dlmjax.tasks.golds import gold_cell
 from dlmjax.tasks.problem import Problem
 from dlmjax.tasks.rows import ID_COLUMNS, cell, optional_cell
+from dlmjax.tasks.splits import SplitSource
 from dlmjax.tasks.steps import code_lines, plain_steps, plan_lines
 from dlmjax.tasks.wording import CODE_BLOCK, WORDINGS, Style, Template, Wording
 
@@ -85,7 +86,7 @@ class Task:
 
     read_row: Callable[[Json], Problem] | None = None
     """Makes a problem of a row of the source or a file. By default from `question` and `answer`."""
-    source: HubData | gym.Generator | Sequence[Problem] | None = None
+    source: HubData | SplitSource | Sequence[Problem] | None = None
     _: KW_ONLY
     name: str = "custom"
     prompt: str | None = None
@@ -209,8 +210,8 @@ class Task:
     def _held_out(
         self, split: str, files: DataFiles, tested: Sequence[Problem], count: int
     ) -> list[Entry] | None:
-        """Returns a puzzle's split, from the file or the generator; None for other tasks."""
-        if not isinstance(self.source, gym.Generator) or (files.data and self.has_steps):
+        """Returns a generated task's split, from the file or its source; None for others."""
+        if not isinstance(self.source, SplitSource) or (files.data and self.has_steps):
             return None
         entries = self._read(files.data, count, split) if files.data else []
         entries = entries or list(map(self._entry, self.source.rows(split, count)))
@@ -218,7 +219,8 @@ class Task:
             "test": [gold for _, gold in tested],
             split: [each.problem.gold for each in entries],
         }
-        gym.require_disjoint(golds)
+        if isinstance(self.source, gym.Generator):
+            gym.require_disjoint(golds)
         return entries
 
     def _read(self, data: str | None, limit: int | None, split: str = "test") -> list[Entry]:
@@ -233,7 +235,7 @@ class Task:
             return entries[:limit]
         if isinstance(self.source, HubData):
             return list(map(self._entry, islice(self.source.rows(), limit)))
-        if isinstance(self.source, gym.Generator):
+        if isinstance(self.source, SplitSource):
             return list(map(self._entry, self.source.rows("test", limit)))
         require(self.source, "this task has no problems of its own; give --data=FILE")
         return [Entry(self._checked(each), {}) for each in islice(self.source or (), limit)]

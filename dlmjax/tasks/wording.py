@@ -102,6 +102,9 @@ COMPACT: Wording = dict.fromkeys(("explore", "score", "alone"), Template("steps 
 }
 """What the small models read for a worked solution."""
 
+SMALL_LENGTHS = {"countdown4": 64, "linked_sums": 96}
+"""The canvas on which they learned to work out each task."""
+
 
 def plain_frame(style: Style) -> Template:
     """Returns what goes around a prompt for a model that has no chat template."""

@@ -13,7 +13,9 @@ import numpy as np
 from dlmjax.grading.countdown import Countdown
 from dlmjax.grading.mini_sudoku import MiniSudoku, format_grid, is_solved
 from dlmjax.grading.puzzle import Puzzle
-from dlmjax.tasks.wording import COMPACT
+from dlmjax.tasks.linked_sums import LinkedSums
+
+SmallProblem = Puzzle | LinkedSums
 
 _ATTEMPTS_AT_ONCE = 4096
 _SYMBOLS = "+-*/"
@@ -23,7 +25,7 @@ _SUBTRACT, _DIVIDE = _SYMBOLS.index("-"), _SYMBOLS.index("/")
 class Example(NamedTuple):
     """A problem, with the prompt and the completion to learn for it."""
 
-    problem: Puzzle
+    problem: SmallProblem
     prompt: str
     completion: str
 
@@ -57,15 +59,6 @@ def countdown_answers(generator: np.random.Generator) -> Iterator[Example]:
 
 def countdown4_chains(generator: np.random.Generator) -> Iterator[Chain]:
     return _chains(generator, 4, targets=range(1, 101))
-
-
-def countdown_traces(generator: np.random.Generator) -> Iterator[Example]:
-    """Yields Countdown problems of four numbers, each with its steps."""
-    for each in countdown4_chains(generator):
-        problem = each.problem()
-        yield Example(
-            problem, COMPACT["explore"].filled(problem.compact_prompt), "\n".join(each.steps())
-        )
 
 
 def sudoku_answers(generator: np.random.Generator) -> Iterator[Example]:

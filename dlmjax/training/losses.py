@@ -7,13 +7,12 @@ from jaxtyping import Array, Int
 
 from dlmjax.models.transformer import Transformer
 from dlmjax.training.alphabet import END_ID, MASK_ID, RIGHT_STEP_ID, WRONG_STEP_ID
-from dlmjax.training.recipes import CANVAS
 
 Tokens = Int[Array, "width"]
 
 
 def example_loss(
-    model: Transformer, tokens: Tokens, prompt_length: Array, key: Array
+    model: Transformer, canvas: int, tokens: Tokens, prompt_length: Array, key: Array
 ) -> tuple[Array, Array]:
     """Returns one example's summed cross-entropy, and the number of tokens in that sum."""
     tokens, prompt_length = tokens.astype(jnp.int32), prompt_length.astype(jnp.int32)
@@ -32,8 +31,8 @@ def example_loss(
         inputs = tokens
     else:
         # A random share of the canvas, whose end tokens teach the model an answer's length.
-        length = jnp.minimum(prompt_length + CANVAS, len(tokens))
-        share_key, mask_key = jax.random.split(key)
+        length_key, share_key, mask_key = jax.random.split(key, 3)
+        length = _canvas_end(tokens, prompt_length + canvas, length_key)
         scored = jax.random.bernoulli(mask_key, jax.random.uniform(share_key), tokens.shape)
         scored &= (positions >= prompt_length) & (positions < length)
         inputs = jnp.where(scored, MASK_ID, tokens)
@@ -41,6 +40,16 @@ def example_loss(
     if model.config.causal or model.config.shifted:
         logits, tokens, scored = logits[:-1], tokens[1:], scored[1:]
     return _summed(logits, tokens, scored)
+
+
+def _canvas_end(tokens: Tokens, usual: Array, key: Array) -> Array:
+    """Returns the usual end, or for one example in three any end that leaves the text whole.
+
+    A model that has seen only one length fails on others, as when it goes on from an opening.
+    """
+    choice_key, end_key = jax.random.split(key)
+    other = jax.random.randint(end_key, (), jnp.argmax(tokens == END_ID) + 1, len(tokens) + 1)
+    return jnp.where(jax.random.bernoulli(choice_key, 1 / 3), other, usual).clip(max=len(tokens))
 
 
 def _summed(logits: Array, labels: Tokens, scored: Array) -> tuple[Array, Array]:

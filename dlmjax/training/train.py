@@ -1,23 +1,27 @@
 """Trains a small model, saves it in the hub's layout and scores it on the validation problems."""
 
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
+from itertools import islice, product
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from dlmjax.checkpoints.checkpoint import TASKS_KEY
+from dlmjax.checkpoints.checkpoint import TASKS_KEY, open_checkpoint
 from dlmjax.checkpoints.export import export
 from dlmjax.errors import require
 from dlmjax.files import require_vacant
+from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import Weights, assemble, random_weights
 from dlmjax.progress import say, track
 from dlmjax.runtime import devices
 from dlmjax.runtime.model import load
-from dlmjax.training import alphabet
-from dlmjax.training.corpus import Examples, build_corpus
+from dlmjax.training import alphabet, rollouts
+from dlmjax.training.corpus import Examples, Stream, encode, generate, make_splits
 from dlmjax.training.losses import example_loss
 from dlmjax.training.recipes import Recipe
 from dlmjax.training.validation import validate
@@ -25,11 +29,23 @@ from dlmjax.training.validation import validate
 _REPORTS = 10
 
 
+class _Batch(NamedTuple):
+    """One stream's rows in a step."""
+
+    tokens: jax.Array
+    prompt_length: jax.Array
+    keys: jax.Array
+
+
 def train(recipe: Recipe, out: Path, seed: int = 0) -> dict[str, float]:
     """Trains a model into `out`, and returns each task's score on its validation split."""
     require_vacant(out)
     weights = _initial_weights(recipe, seed)
-    corpus, validation = build_corpus(recipe.streams, recipe.steps, seed)
+    _check_helpers(recipe)
+    splits = make_splits()
+    held_out = {problem.content for problems in splits.values() for problem in problems}
+    corpus = generate(recipe.generated, recipe.steps, held_out, seed)
+    corpus += _from_rollouts(recipe, held_out, seed)
     weights = optimise(recipe, weights, corpus, seed)
     export(
         out,
@@ -44,25 +60,33 @@ def train(recipe: Recipe, out: Path, seed: int = 0) -> dict[str, float]:
         },
     )
     model = load(out)
-    return {task: validate(model, task, validation[task]) for task in recipe.tasks}
+    return {
+        task: validate(model, task, splits[task, "validation"], recipe.explorer)
+        for task in recipe.tasks
+    }
 
 
 def optimise(recipe: Recipe, weights: Weights, corpus: list[Examples], seed: int) -> Weights:
     """Runs the recipe's optimiser steps, each on a random batch from every stream."""
     optimiser = _optimiser(recipe, weights)
+    streams = (*recipe.generated, *recipe.explored)
+
+    @jax.jit
+    def draw(corpus: list[Examples], step: int) -> list[_Batch]:
+        keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), step), len(streams))
+        return list(map(_batch, streams, corpus, keys))
 
     @partial(jax.jit, donate_argnums=(0, 1))
     def update(
-        weights: Weights, state: optax.OptState, corpus: list[Examples], step: int
+        weights: Weights, state: optax.OptState, batches: list[_Batch]
     ) -> tuple[Weights, optax.OptState, jax.Array]:
-        key = jax.random.fold_in(jax.random.key(seed), step)
-        loss, gradients = jax.value_and_grad(_batch_loss)(weights, recipe, corpus, key)
+        loss, gradients = jax.value_and_grad(_loss)(weights, recipe.config, streams, batches)
         updates, state = optimiser.update(gradients, state, weights)
         return optax.apply_updates(weights, updates), state, loss
 
     corpus, state, losses = jax.device_put(corpus), optimiser.init(weights), []
     for step in track(range(1, recipe.steps + 1), "training"):
-        weights, state, loss = update(weights, state, corpus, step)
+        weights, state, loss = update(weights, state, draw(corpus, step))
         losses.append(loss)
         if step % max(1, recipe.steps // _REPORTS) == 0 or step == recipe.steps:
             mean, losses = np.mean(jax.device_get(losses)), []
@@ -91,23 +115,58 @@ def _optimiser(recipe: Recipe, weights: Weights) -> optax.GradientTransformation
     return optax.chain(optax.clip_by_global_norm(1.0), muon)
 
 
-def _batch_loss(
-    weights: Weights, recipe: Recipe, corpus: list[Examples], key: jax.Array
+def _batch(stream: Stream, examples: Examples, key: jax.Array) -> _Batch:
+    keys = jax.random.split(key, stream.rows + 1)
+    rows = jax.random.randint(keys[0], (stream.rows,), 0, len(examples.tokens))
+    tokens, prompt_length = (jnp.asarray(field)[rows] for field in examples)
+    return _Batch(tokens, prompt_length, keys[1:])
+
+
+def _loss(
+    weights: Weights, config: ModelConfig, streams: Sequence[Stream], batches: list[_Batch]
 ) -> jax.Array:
+    """Returns the mean cross-entropy over the tokens of all streams, by their weights."""
     dtype = devices.resolve_dtype(None)
     working = {name: weight.astype(dtype) for name, weight in weights.items()}
-    model = assemble(recipe.config, working | {"embedding.weight": weights["embedding.weight"]})
+    model = assemble(config, working | {"embedding.weight": weights["embedding.weight"]})
     total, count = jnp.zeros(()), jnp.zeros(())
-    for number, (stream, (tokens, prompt_length)) in enumerate(
-        zip(recipe.streams, corpus, strict=True)
-    ):
-        keys = jax.random.split(jax.random.fold_in(key, number), stream.rows + 1)
-        rows = jax.random.randint(keys[0], (stream.rows,), 0, len(tokens))
-        sums, counts = jax.vmap(partial(example_loss, model))(
-            tokens[rows], prompt_length[rows], keys[1:]
-        )
-        total, count = total + sums.sum(), count + counts.sum()
+    for stream, batch in zip(streams, batches, strict=True):
+        sums, counts = jax.vmap(partial(example_loss, model, stream.canvas))(*batch)
+        total, count = total + stream.weight * sums.sum(), count + stream.weight * counts.sum()
     return total / count
+
+
+def _check_helpers(recipe: Recipe) -> None:
+    """Refuses an explorer or a reward model that does not know the tasks, before hours of work."""
+    helpers = {"explorer": recipe.explorer}
+    helpers |= {} if recipe.config.scores_steps else {"prm": recipe.prm}
+    for stream, (role, name) in product(recipe.explored, helpers.items()):
+        checkpoint = open_checkpoint(name)
+        config, task = checkpoint.config, stream.task.name
+        is_its_kind = config.scores_steps if role == "prm" else not config.causal
+        require(
+            is_its_kind and task in (checkpoint.trained_tasks or ()),
+            f"{name} is no small {role} that knows {task}; train one, and give it as --{role}",
+        )
+
+
+def _from_rollouts(recipe: Recipe, held_out: set[Hashable], seed: int) -> Iterator[Examples]:
+    """Yields the examples of each of the recipe's explored streams."""
+    if not recipe.explored:
+        return
+    explorer, is_reward_model, drawn = load(recipe.explorer), recipe.config.scores_steps, []
+    for stream in recipe.explored:
+        # The solver's problems differ from the reward model's, whose scores on those are too sure.
+        solved = stream.task.solved(np.random.default_rng([is_reward_model, seed]))
+        problems = list(islice(solved, min(stream.problems, stream.rows * recipe.steps)))
+        drawn.append(rollouts.explore(explorer, stream.task, problems, stream.samples, seed))
+    reward_model = None if is_reward_model else load(recipe.prm)
+    for stream, pools in zip(recipe.explored, drawn, strict=True):
+        if reward_model is None:
+            examples = rollouts.labelled_traces(stream.task, pools)
+        else:
+            examples = rollouts.answers_from_evidence(reward_model, pools, stream.width, seed)
+        yield encode(examples, stream.width, held_out)
 
 
 def _initial_weights(recipe: Recipe, seed: int) -> Weights:

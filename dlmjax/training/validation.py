@@ -5,45 +5,52 @@ from collections.abc import Sequence
 from dlmjax import stats
 from dlmjax.decoding import presets
 from dlmjax.grading.countdown import Countdown
-from dlmjax.grading.countdown_steps import check_steps
-from dlmjax.grading.final_answers import stated_answers
+from dlmjax.grading.final_answers import last_box, stated_answers
 from dlmjax.grading.puzzle import Puzzle
-from dlmjax.methods.sampling import SMALL_LLADA
+from dlmjax.methods.sampling import SHORT_LENGTH, SMALL_LLADA
 from dlmjax.runtime.model import Model, load
 from dlmjax.tasks.steps import plain_steps
-from dlmjax.tasks.wording import COMPACT
-from dlmjax.training.recipes import CANVAS
+from dlmjax.tasks.wording import COMPACT, SMALL_LENGTHS
+from dlmjax.training.examples import SmallProblem
+from dlmjax.training.worked_tasks import WORKED_TASKS
 
 
-def validate(model: Model, task: str, problems: Sequence[Puzzle]) -> float:
-    """Returns greedy accuracy, or for a reward model its AUC on small-llada's rollouts' steps."""
-    sampler = presets.greedy(model.config, CANVAS)
-    if task != "countdown4":
-        results = model.generate([problem.compact_prompt for problem in problems], sampler)
-        grades = [p.grade(str(g.text)) for p, [g] in zip(problems, results, strict=True)]
-    else:
-        puzzles = [problem for problem in problems if isinstance(problem, Countdown)]
-        if model.config.scores_steps:
-            return step_auc(model, load("small-llada"), puzzles)
-        results = model.generate(
-            [COMPACT["explore"].filled(p.compact_prompt) for p in puzzles], sampler
-        )
-        stated = (stated_answers(str(generation.text)) for [generation] in results)
-        grades = [
-            puzzle.grade_stated(places) for puzzle, places in zip(puzzles, stated, strict=True)
-        ]
-    return sum(grade.verdict == "correct" for grade in grades) / len(grades)
+def validate(
+    model: Model, task: str, problems: Sequence[SmallProblem], explorer: str = "small-llada"
+) -> float:
+    """Returns greedy accuracy, or for a reward model its AUC on the explorer's rollouts' steps."""
+    if model.config.scores_steps:
+        return step_auc(model, load(explorer), task, problems)
+    is_worked = task in WORKED_TASKS
+    prompts = _explore_prompts(problems) if is_worked else [p.compact_prompt for p in problems]
+    sampler = presets.greedy(model.config, SMALL_LENGTHS.get(task, SHORT_LENGTH))
+    results = zip(problems, model.generate(prompts, sampler), strict=True)
+    return sum(_is_right(p, str(each.text), is_worked) for p, [each] in results) / len(problems)
 
 
-def step_auc(reward_model: Model, explorer: Model, problems: Sequence[Countdown]) -> float:
+def step_auc(
+    reward_model: Model, explorer: Model, task: str, problems: Sequence[SmallProblem]
+) -> float:
     """Returns the chance that a right step of a real rollout outscores a wrong one."""
-    threshold, temperature = SMALL_LLADA
-    sampler = presets.stitching(length=CANVAS, threshold=threshold, temperature=temperature)
-    prompts = [COMPACT["explore"].filled(problem.compact_prompt) for problem in problems]
+    (threshold, temperature), length = SMALL_LLADA, SMALL_LENGTHS[task]
+    sampler = presets.stitching(length=length, threshold=threshold, temperature=temperature)
+    rollouts = explorer.generate(_explore_prompts(problems), sampler)
     traces, labels = [], []
-    for problem, [rollout] in zip(problems, explorer.generate(prompts, sampler), strict=True):
+    for problem, [rollout] in zip(problems, rollouts, strict=True):
         steps = plain_steps(str(rollout.text))
         traces.append((COMPACT["score"].filled(problem.compact_prompt), steps))
-        labels += check_steps(problem, steps)
+        labels += WORKED_TASKS[task].check_steps(problem, steps)
     scores = [score for trace in reward_model.score_all(traces) for score in trace or ()]
     return stats.auc(scores, labels)
+
+
+def _explore_prompts(problems: Sequence[SmallProblem]) -> list[str]:
+    return [COMPACT["explore"].filled(problem.compact_prompt) for problem in problems]
+
+
+def _is_right(problem: SmallProblem, text: str, is_worked: bool) -> bool:
+    if not isinstance(problem, Puzzle):
+        return last_box(text) == str(problem.answer)
+    if is_worked and isinstance(problem, Countdown):
+        return problem.grade_stated(stated_answers(text)).verdict == "correct"
+    return problem.grade(text).verdict == "correct"
