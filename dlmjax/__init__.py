@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from dlmjax.runtime.canvases import Canvas as Canvas
     from dlmjax.runtime.generation import Generation as Generation
     from dlmjax.runtime.model import Model as Model
+    from dlmjax.runtime.model import export as export
     from dlmjax.runtime.model import load as load
     from dlmjax.runtime.requests import Request as Request
     from dlmjax.runtime.scoring import MarkedTrace as MarkedTrace
@@ -53,6 +54,7 @@ _HOMES = {
     "Task": "tasks.task",
     "convert": "checkpoints.convert",
     "evaluate": "api",
+    "export": "runtime.model",
     "load": "runtime.model",
     "open_run": "reports.result",
     "stitch": "api",

@@ -115,7 +115,7 @@ def test_bad_requests_are_refused(prompts, options, message):
 @pytest.mark.parametrize("config", [TINY, TINY_DIFFUSION], ids=["causal", "diffusion"])
 def test_little_memory_shrinks_the_batch_but_refuses_one_that_was_asked_for(config, monkeypatch):
     model = random_model(config)
-    monkeypatch.setattr(devices, "free_bytes", lambda: 1_000_000)
+    monkeypatch.setattr(devices, "free_bytes", lambda on=None: 1_000_000)
     assert len(model.generate([[1]], samples=40)[0]) == 40
     with pytest.raises(DoesNotFitError, match="batch size"):
         model.generate([[1]], samples=40, batch_size=40)

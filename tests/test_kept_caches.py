@@ -139,7 +139,7 @@ def test_the_least_recently_used_goes_first_and_rows_in_use_stay(prm):
 
 
 def test_models_get_equal_pools_and_a_fourth_replaces_the_stalest(prm, monkeypatch):
-    def free_bytes():
+    def free_bytes(on):
         return 2**24 - kept_caches.held_bytes()
 
     monkeypatch.setattr(devices, "free_bytes", free_bytes)
@@ -158,7 +158,7 @@ def test_pools_give_way_to_work_that_would_not_fit_beside_them(prm, monkeypatch)
     [first] = prm.score_with_costs([trace], after=[None])
     plain = memory.pass_bytes(CONFIG, "float32", 256, predicted=0)
     monkeypatch.setattr(devices, "saturating_positions", lambda config: 1024)
-    monkeypatch.setattr(devices, "free_bytes", lambda: 1000 if pool(prm) else int(1.26 * plain))
+    monkeypatch.setattr(devices, "free_bytes", lambda on: 1000 if pool(prm) else int(1.26 * plain))
     longer = MarkedTrace([1] * 200, [99, 199])
     [second] = prm.score_with_costs([longer], after=[first.state])
     assert pool(prm) is None

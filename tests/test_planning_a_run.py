@@ -50,7 +50,7 @@ def test_a_dry_run_prints_the_plan(hub, capsys):
     [(5e6, [], "small-llada take"), (2e7, ["--latency"], "and someone/solver take")],
 )
 def test_models_that_will_not_fit_are_refused(hub, free, flags, names, monkeypatch, capsys):
-    monkeypatch.setattr(devices, "free_bytes", lambda: int(free))
+    monkeypatch.setattr(devices, "free_bytes", lambda on=None: int(free))
     assert main(FLAGS + flags) == 1
     [line] = capsys.readouterr().err.splitlines()
     assert names in line

@@ -24,6 +24,7 @@ COMMANDS = (
     "report",
     "generate",
     "convert",
+    "export",
     "verify",
     "grade",
     "benchmark",

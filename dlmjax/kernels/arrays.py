@@ -1,6 +1,7 @@
 """Small array functions that the kernels, the models, the loops and the schedulers share."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -34,6 +35,15 @@ def vmap_as_rows(function: Callable[..., Array]) -> Callable[..., Array]:
         return rows.reshape(size, -1, *rows.shape[1:]), True
 
     return wrapped
+
+
+def with_gradient_of(
+    plain: Callable[..., Array], fast: Callable[..., Array]
+) -> Callable[..., Array]:
+    """Returns `fast`, for which its plain twin stands in wherever it is differentiated."""
+    function = jax.custom_jvp(lambda *arrays: fast(*arrays))
+    function.defjvp(partial(jax.jvp, plain))
+    return function
 
 
 def ranks(scores: Float[Array, "*n"], among: Bool[Array, "n"] | bool = True) -> Int[Array, "*n"]:

@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from dlmjax.kernels import gated_tiling, hardware
-from dlmjax.kernels.arrays import vmap_as_rows
+from dlmjax.kernels.arrays import vmap_as_rows, with_gradient_of
 
 FP8 = jnp.float8_e4m3fn
 
@@ -24,15 +24,17 @@ def product(x: Array, weight: Array, row_scales: Array | None, dtype: DTypeLike)
         unscaled = _matrix_product(narrow, weight, x.dtype)
         return (unscaled * scales[..., None] * row_scales).astype(dtype)
     if len(x) == 1 and hardware.has_fast_row_sums(x.dtype):
-        return vmap_as_rows(partial(_few_rows_product, dtype=dtype))(x, weight)
+        fast = vmap_as_rows(partial(_few_rows_product, dtype=dtype))
+        return with_gradient_of(partial(_matrix_product, dtype=dtype), fast)(x, weight)
     return _matrix_product(x, weight, dtype)
 
 
 def gated_product(x: Array, weight: Array, row_scales: Array | None) -> Array:
     """Returns `gated(product(...))`, from one fused kernel where that is faster."""
     if hardware.has_hopper_kernels(x.dtype) and gated_tiling.suits_kernel(weight.shape):
-        return vmap_as_rows(_fused_gated_product)(x, weight, row_scales)
-    return gated(product(x, weight, row_scales, x.dtype))
+        fused = with_gradient_of(_plain_gated_product, vmap_as_rows(_fused_gated_product))
+        return fused(x, weight, row_scales)
+    return _plain_gated_product(x, weight, row_scales)
 
 
 def gated(gate_and_up: Array) -> Array:
@@ -48,10 +50,14 @@ def quantise(rows: Array) -> tuple[Array, Array]:
     return (rows * (1 / scales[..., None])).astype(FP8), scales
 
 
+def _plain_gated_product(x: Array, weight: Array, row_scales: Array | None) -> Array:
+    return gated(product(x, weight, row_scales, x.dtype))
+
+
 def _fused_gated_product(x: Array, weight: Array, row_scales: Array | None) -> Array:
     tiling = gated_tiling.choose_tiling(len(x), len(weight) // 2, hardware.processor_count())
     if tiling is None:
-        return gated(product(x, weight, row_scales, x.dtype))
+        return _plain_gated_product(x, weight, row_scales)
     from dlmjax.kernels.gated_kernel import hopper_gated_product
 
     if row_scales is None:

@@ -1,12 +1,15 @@
 """A feed-forward of many experts, of which each token computes only those that it chooses."""
 
+from collections.abc import Callable
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from dlmjax.kernels.arrays import ranks, vmap_as_rows
-from dlmjax.kernels.grouped_product import grouped_product
+from dlmjax.kernels.arrays import ranks, vmap_as_rows, with_gradient_of
+from dlmjax.kernels.grouped_product import grouped_product, plain_grouped_product
 from dlmjax.kernels.grouped_tiling import lay_out
 from dlmjax.kernels.products import gated
 from dlmjax.models.config import ExpertsConfig
@@ -63,15 +66,22 @@ class Experts(nnx.Module):
         return routed + self.shared_down(self.shared_gate_up.gated(x))
 
 
-@vmap_as_rows  # So that each expert is fetched once for all sequences.
-def _through_experts(
-    x: Hidden, chosen: Chosen, gate_up: Array, down: Array
+def _apply_experts(
+    product: Callable[..., Array], x: Hidden, chosen: Chosen, gate_up: Array, down: Array
 ) -> Float[Array, "positions chosen width"]:
     """Sorts the tokens by expert, applies each expert to its own, and restores their order."""
     running_counts = jnp.cumsum(jnp.any(chosen[..., None] == jnp.arange(len(down)), axis=1), axis=0)
     starts, rows, tiles = lay_out(running_counts[-1], chosen.size)
     places = jnp.take_along_axis(starts + running_counts - 1, chosen, axis=1, mode="clip")
     tokens = jnp.zeros(rows, int).at[places].set(jnp.arange(len(x))[:, None], unique_indices=True)
-    inner = gated(grouped_product(x[tokens], gate_up, tiles))
+    inner = gated(product(x[tokens], gate_up, tiles))
     # Without the barrier XLA works out a place again for every element, ten times slower.
-    return grouped_product(inner, down, tiles)[jax.lax.optimization_barrier(places)]
+    return product(inner, down, tiles)[jax.lax.optimization_barrier(places)]
+
+
+_through_experts = with_gradient_of(
+    # The plain product copies out the experts, which is too much to keep for a backward pass.
+    jax.checkpoint(partial(_apply_experts, plain_grouped_product)),
+    # So that each expert is fetched once for all sequences.
+    vmap_as_rows(partial(_apply_experts, grouped_product)),
+)

@@ -11,7 +11,7 @@ from flax import nnx
 
 from dlmjax.kernels.products import quantise
 from dlmjax.models.config import ModelConfig
-from dlmjax.models.transformer import Transformer
+from dlmjax.models.module import Module
 
 Weights = dict[str, Any]
 """Arrays by dotted name, such as `layers.0.qkv.weight`."""
@@ -26,11 +26,17 @@ def parameter_count(config: ModelConfig) -> int:
     return sum(map(math.prod, weight_shapes(config).values()))
 
 
-def assemble(config: ModelConfig, weights: Weights) -> Transformer:
-    """Merges weights into a transformer; call it inside jit."""
+def assemble(config: ModelConfig, weights: Weights) -> Module:
+    """Merges weights into a module."""
     graph, leaves = _skeleton(config)
     state = {path: weights[_name(path)] for path, _ in leaves}
     return nnx.merge(graph, nnx.traversals.unflatten_mapping(state))
+
+
+def weights_of(module: Module) -> Weights:
+    """Returns a module's own arrays by name."""
+    state = nnx.traversals.flatten_mapping(nnx.to_pure_dict(nnx.state(module)))
+    return {_name(path): weight for path, weight in state.items()}
 
 
 def in_fp8(config: ModelConfig, weights: Weights) -> Weights:
@@ -71,9 +77,9 @@ def _normal(key: jax.Array, shape: tuple[int, ...], dtype: jax.typing.DTypeLike)
 
 
 @functools.cache
-def _skeleton(config: ModelConfig) -> tuple[nnx.GraphDef[Transformer], list[tuple[Any, Any]]]:
+def _skeleton(config: ModelConfig) -> tuple[nnx.GraphDef[Module], list[tuple[Any, Any]]]:
     """Returns the module's graph, and each weight's path and shape."""
-    graph, state = nnx.split(nnx.eval_shape(lambda: Transformer(config)))
+    graph, state = nnx.split(nnx.eval_shape(lambda: Module(config)))
     return graph, list(nnx.traversals.flatten_mapping(nnx.to_pure_dict(state)).items())
 
 

@@ -1,9 +1,11 @@
 """What dlmjax needs to know about the devices that it runs on, which are all of one kind."""
 
+from collections.abc import Sequence
+
 import jax
 import psutil
 
-from dlmjax.errors import require_choice
+from dlmjax.errors import require, require_choice
 from dlmjax.models.config import ModelConfig
 from dlmjax.settings import DTYPES
 
@@ -33,9 +35,29 @@ def resolve_dtype(dtype: str | None) -> str:
     return dtype
 
 
-def free_bytes() -> int:
-    """Returns the free memory of the fullest device. Simulated devices share the host's."""
-    all_stats = [device.memory_stats() or {} for device in jax.local_devices()]
+def choose_devices(wanted: Sequence[jax.Device | int] | None) -> list[jax.Device]:
+    """Returns the local devices that are named or numbered, or else all of them."""
+    local = jax.local_devices()
+    if wanted is None:
+        return local
+    require(isinstance(wanted, Sequence) and wanted, "devices must be a list, such as [0, 1]")
+    chosen = [local[each] if each in range(len(local)) else each for each in wanted]
+    for device in chosen:
+        require(
+            device in local,
+            f"{device!r} is not one of the {len(local)} local {jax.default_backend()} devices; "
+            "JAX_PLATFORMS chooses their kind",
+        )
+    require(len(set(chosen)) == len(chosen), "devices names a device twice")
+    return chosen
+
+
+def free_bytes(on: Sequence[jax.Device] | None = None) -> int:
+    """Returns the free memory of the fullest of these devices, by default of all.
+
+    Simulated devices share the host's.
+    """
+    all_stats = [device.memory_stats() or {} for device in on or jax.local_devices()]
     if "bytes_limit" in all_stats[0]:
         return min(stats["bytes_limit"] - stats["bytes_in_use"] for stats in all_stats)
     return psutil.virtual_memory().available // count()

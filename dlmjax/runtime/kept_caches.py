@@ -151,7 +151,7 @@ def read(arrays: Cache, rows: Int[Array, "size capacity"]) -> Cache:
 
 def _pool_size(engine: Engine) -> int:
     """Returns a new pool's rows: one of a few sizes, so that other runs find its programs."""
-    allowed = int(_SHARE * (devices.free_bytes() + held_bytes()))
+    allowed = int(_SHARE * (devices.free_bytes(engine.programs.devices) + held_bytes()))
     if not devices.has_accelerator():
         allowed = min(allowed, _MOST_BYTES_ON_CPU)
     rows = min(allowed // _row_bytes(engine), _MOST_ROWS)

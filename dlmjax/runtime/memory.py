@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 
 from dlmjax.errors import DoesNotFitError
@@ -9,6 +10,8 @@ from dlmjax.kernels.hardware import has_fused_attention, has_hopper_kernels
 from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import fp8_parameter_count, parameter_count
 from dlmjax.runtime import devices, kept_caches
+
+Devices = Sequence[jax.Device]
 
 # The share of the free memory that batches may take, which leaves room for the estimates' error.
 _USABLE_MEMORY = 0.8
@@ -25,11 +28,13 @@ def weight_bytes(config: ModelConfig, dtype: str) -> int:
     return whole - fp8_parameter_count(config) if dtype == "fp8" else whole
 
 
-def require_room(models: Sequence[tuple[str, ModelConfig]], dtype: str) -> None:
+def require_room(
+    models: Sequence[tuple[str, ModelConfig]], dtype: str, on: Devices | None = None
+) -> None:
     """Refuses models that one device cannot hold at once."""
     kept_caches.release_all()  # They were sized for the memory that was free.
     needed = sum(weight_bytes(config, dtype) for _, config in models)
-    if needed > (free := devices.free_bytes()):
+    if needed > (free := devices.free_bytes(on)):
         names = " and ".join(name for name, _ in models)
         narrower = {"float32": "--dtype=bfloat16, ", "bfloat16": "--dtype=fp8, "}.get(dtype, "")
         raise DoesNotFitError(
@@ -39,9 +44,9 @@ def require_room(models: Sequence[tuple[str, ModelConfig]], dtype: str) -> None:
         )
 
 
-def make_room(needed: int) -> None:
+def make_room(on: Devices, needed: int) -> None:
     """Releases the kept caches if work of this many bytes might not fit beside them."""
-    if needed > devices.free_bytes() * _USABLE_MEMORY:
+    if needed > devices.free_bytes(on) * _USABLE_MEMORY:
         kept_caches.release_all()
 
 
@@ -71,12 +76,14 @@ def fetched_expert_bytes(config: ModelConfig, dtype: str) -> int:
     return 2 * layer * jnp.dtype(dtype).itemsize
 
 
-def count_that_fits(wanted: int, bytes_each: int, *, least: int, reserved: int = 0) -> int:
+def count_that_fits(
+    wanted: int, bytes_each: int, *, least: int, reserved: int = 0, on: Devices | None = None
+) -> int:
     """Returns as many of `wanted` as fit the free memory, or refuses if that is under `least`."""
-    usable = int(devices.free_bytes() * _USABLE_MEMORY)
+    usable = int(devices.free_bytes(on) * _USABLE_MEMORY)
     count = min(wanted, (usable - reserved) // bytes_each)
     if count < least and kept_caches.release_all():
-        return count_that_fits(wanted, bytes_each, least=least, reserved=reserved)
+        return count_that_fits(wanted, bytes_each, least=least, reserved=reserved, on=on)
     if count < least:
         raise DoesNotFitError(
             f"decoding needs about {(reserved + least * bytes_each) / 1e9:.1f} GB and the "

@@ -12,16 +12,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from dlmjax.checkpoints.checkpoint import PARTS_READ_AHEAD, Checkpoint, open_checkpoint
+from dlmjax.checkpoints.export import export_checkpoint
 from dlmjax.checkpoints.tokenizer import Tokenizer
 from dlmjax.cost import Cost
 from dlmjax.decoding import presets
 from dlmjax.decoding.samplers import Autoregressive, Diffusion, Pause, Sampler, Stop
 from dlmjax.errors import DlmjaxError, require, require_count, require_type
+from dlmjax.files import user_path
 from dlmjax.models.config import ModelConfig
-from dlmjax.models.weights import Weights, assemble, in_fp8
-from dlmjax.runtime import devices, likelihood, memory, planning, scoring
+from dlmjax.models.module import Module
+from dlmjax.models.weights import Weights, assemble, in_fp8, weight_shapes, weights_of
+from dlmjax.runtime import kept_caches, likelihood, memory, planning, scoring
 from dlmjax.runtime.autoregressive_slots import AutoregressiveSlots
 from dlmjax.runtime.canvases import Canvas
+from dlmjax.runtime.devices import choose_devices, resolve_dtype
 from dlmjax.runtime.diffusion_slots import DiffusionSlots
 from dlmjax.runtime.endings import Endings
 from dlmjax.runtime.engine import Engine
@@ -53,7 +57,12 @@ class Model:
         on = on or jax.local_devices()
         self.name = name
         self.config = config
-        self.weights = replicate(weights, on)
+        self.checkpoint: Checkpoint | None = None
+        """What it was loaded from."""
+        self._weights = replicate(weights, on)
+        self._module: Module | None = None
+        self._adopted: Weights = {}
+        """The module's arrays that `_weights` are copies of."""
         self.tokenizer = tokenizer
         self.end_ids = end_ids
         self._encoder = PromptEncoder(name, config, tokenizer)
@@ -63,22 +72,53 @@ class Model:
         self._endings = functools.lru_cache(16)(functools.partial(_endings, tokenizer, end_ids, on))
 
     @classmethod
-    def from_checkpoint(cls, checkpoint: Checkpoint, dtype: str | None = None) -> "Model":
+    def from_checkpoint(
+        cls,
+        checkpoint: Checkpoint,
+        dtype: str | None = None,
+        on: Sequence[jax.Device] | None = None,
+    ) -> "Model":
         """Loads a checkpoint a layer at a time, after checking that its weights will fit."""
-        dtype, config = devices.resolve_dtype(dtype), checkpoint.config
-        memory.require_room([(checkpoint.name, config)], dtype)
+        dtype, config = resolve_dtype(dtype), checkpoint.config
+        memory.require_room([(checkpoint.name, config)], dtype, on)
         stored = jnp.dtype(memory.activation_dtype(dtype))
         weights: Weights = {}
         for _, part in checkpoint.read_parts(PARTS_READ_AHEAD):
             part = {name: weight.astype(stored, copy=False) for name, weight in part.items()}
-            part = replicate(part, jax.local_devices())
+            part = replicate(part, on or jax.local_devices())
             weights |= jax.block_until_ready(in_fp8(config, part) if dtype == "fp8" else part)
         config = replace(config, fp8=dtype == "fp8")
-        return cls(checkpoint.name, config, weights, checkpoint.tokenizer, checkpoint.end_ids)
+        model = cls(checkpoint.name, config, weights, checkpoint.tokenizer, checkpoint.end_ids, on)
+        model.checkpoint = checkpoint
+        return model
+
+    @property
+    def module(self) -> Module:
+        """The Flax NNX module, on the first device. The model follows changes to its weights."""
+        require(not self.config.fp8, "an fp8 model has no module; load it in bfloat16 or float32")
+        if self._module is None:
+            self._module = assemble(self.config, _on_first_device(self._weights))
+            self._adopted = weights_of(self._module)
+        return self._module
+
+    @property
+    def weights(self) -> Weights:
+        """The arrays by name, with a copy on each device."""
+        if self._module is not None:
+            self._adopt(weights_of(self._module))
+        return self._weights
+
+    def edited_weights(self) -> Weights | None:
+        """Returns the module's arrays in their own dtypes, or None if it was never asked for."""
+        _ = self.weights
+        return self._adopted or None
 
     def on_one_device(self) -> "Model":
         """Returns the same model, using only the first device's copy of the weights."""
-        return self if len(self.programs.devices) == 1 else self._first_copy
+        if len(self.programs.devices) == 1:
+            return self
+        _ = self.weights  # If they have changed, this drops the copy.
+        return self._first_copy
 
     def logits(self, prompt: Prompt, *, block_length: int | None = None) -> np.ndarray:
         """Returns the head's own output, [positions, vocabulary]. Dream's is not yet shifted.
@@ -91,7 +131,8 @@ class Model:
             require_count("block_length", block_length)
             config = replace(config, attention_block=block_length)
         padded, lengths = planning.padded_batch([[ids]], 1, planning.bucket_size(len(ids)))
-        memory.make_room(memory.pass_bytes(config, self._activations, len(ids), len(ids)))
+        needed = memory.pass_bytes(config, self._activations, len(ids), len(ids))
+        memory.make_room(model.programs.devices, needed)
         call = _LOGITS(model.weights, padded[0], lengths[0], config=config)
         logits, _ = model.programs.start(call)
         logits = model.programs.fetch(logits)[0, : len(ids)]
@@ -268,22 +309,56 @@ class Model:
 
     @functools.cached_property
     def _first_copy(self) -> "Model":
-        weights = {name: weight.addressable_data(0) for name, weight in self.weights.items()}
-        on = self.programs.devices[:1]
+        weights, on = _on_first_device(self._weights), self.programs.devices[:1]
         return Model(self.name, self.config, weights, self.tokenizer, self.end_ids, on)
+
+    def _adopt(self, current: Weights) -> None:
+        """Copies the module's changed weights to the devices."""
+        changed = {name: w for name, w in current.items() if w is not self._adopted.get(name)}
+        if not changed and current.keys() == self._adopted.keys():
+            return
+        shapes = {name: jnp.shape(weight) for name, weight in current.items()}
+        unlike = sorted({name for name, _ in shapes.items() ^ weight_shapes(self.config).items()})
+        require(not unlike, f"{self.name}'s module has gained, lost or resized {unlike[:4]}")
+        narrowed = {name: w.astype(self._activations) for name, w in changed.items()}
+        self._weights = self._weights | replicate(narrowed, self.programs.devices)
+        self._adopted = current
+        vars(self).pop("_first_copy", None)
+        kept_caches.release_all()  # They hold the keys and values of the earlier weights.
 
     def _engine(self, config: ModelConfig) -> Engine:
         return Engine(self.name, config, self._activations, self.weights, self.programs)
 
 
-def load(source: str | os.PathLike[str], *, dtype: str | None = None) -> Model:
+def load(
+    source: str | os.PathLike[str],
+    *,
+    dtype: str | None = None,
+    devices: Sequence[jax.Device | int] | None = None,
+) -> Model:
     """Loads a hub id, a hub-layout folder, a converted folder or a bundled model.
 
     `dtype` is by default bfloat16 on an accelerator and float32 on a CPU. With fp8, the layers'
-    matrices have eight bits and all else is bfloat16.
+    matrices have eight bits and all else is bfloat16. Each of `devices`, by default all local
+    ones, gets a copy.
     """
-    dtype = devices.resolve_dtype(dtype)
-    return Model.from_checkpoint(open_checkpoint(source), dtype)
+    dtype, on = resolve_dtype(dtype), choose_devices(devices)
+    return Model.from_checkpoint(open_checkpoint(source), dtype, on)
+
+
+def export(model: Model | str | os.PathLike[str], out: str | os.PathLike[str]) -> None:
+    """Writes a model, or anything that `load` takes, to `out` in the hub's layout."""
+    if not isinstance(model, Model):
+        require(isinstance(model, str | os.PathLike), "export takes a model, or a model's name")
+        export_checkpoint(open_checkpoint(model), user_path(out))
+    elif model.checkpoint is None:
+        raise DlmjaxError(f"{model.name} has no config to export, since it was not loaded")
+    else:
+        export_checkpoint(model.checkpoint, user_path(out), model.edited_weights())
+
+
+def _on_first_device(weights: Weights) -> Weights:
+    return {name: weight.addressable_data(0) for name, weight in weights.items()}
 
 
 def _endings(
