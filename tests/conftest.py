@@ -1,5 +1,6 @@
 import os
 import signal
+import warnings
 from dataclasses import replace
 from importlib.metadata import version
 
@@ -25,8 +26,10 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def golden_models():
-    names = ("dream", "llada", "llada2_moe")
-    return {name: dlmjax.load(GOLDEN / name, dtype="float32") for name in names}
+    names = ("dream", "llada", "llada2_moe", "sdar", "a2d_qwen3")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*is run as an MDLM model")
+        return {name: dlmjax.load(GOLDEN / name, dtype="float32") for name in names}
 
 
 @pytest.fixture(scope="session")

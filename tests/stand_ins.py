@@ -35,6 +35,17 @@ def edit_tensors(folder, edit):
     save_file(tensors, folder / "model.safetensors")
 
 
+def write_adapter(folder, base, **settings):
+    """Writes, as peft would, a LoRA adapter of one matrix of a Qwen that is 64 wide."""
+    folder.mkdir(exist_ok=True)
+    name = "base_model.model.model.layers.0.self_attn.o_proj.lora_{}.weight"
+    factors = {name.format("A"): np.ones((2, 64), "f"), name.format("B"): np.ones((64, 2), "f")}
+    save_file(factors, folder / "adapter_model.safetensors")
+    plain = {"peft_type": "LORA", "base_model_name_or_path": str(base), "r": 2}
+    (folder / "adapter_config.json").write_text(json.dumps(plain | settings))
+    return folder
+
+
 def stand_in(folder, model, tokenizer, **tokenizer_changes):
     """Writes a checkpoint from the config of one reference folder and the tokenizer of another.
 

@@ -29,7 +29,14 @@ def copy_of(family, tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["Dream-v0-Instruct-7B", "LLaDA-8B-Base", "LLaDA-8B-Instruct", "LLaDA-1.5", "LLaDA2.0-mini"],
+    [
+        "Dream-v0-Instruct-7B",
+        "LLaDA-8B-Base",
+        "LLaDA-8B-Instruct",
+        "LLaDA-1.5",
+        "LLaDA2.0-mini",
+        "SDAR-4B-Chat",
+    ],
 )
 def test_the_tables_match_the_published_indexes(name):
     folder = reference(f"checkpoints/{name}")
@@ -138,11 +145,66 @@ def test_a_stored_tied_head_must_equal_the_embedding(tmp_path):
     assert dlmjax.convert(source, tmp_path / "out")["tensors"][HEAD]["into"] == "embedding.weight"
 
 
+def rename(tensors, new_name):
+    for name in list(tensors):
+        tensors[new_name(name)] = tensors.pop(name)
+
+
+@pytest.mark.parametrize(
+    "new_name",
+    [
+        "_orig_mod.{}".format,
+        "module._orig_mod.{}".format,
+        lambda name: name.replace("blocks.1.", "blocks.1._checkpoint_wrapped_module._orig_mod."),
+    ],
+)
+def test_a_checkpoint_as_a_trainer_saves_it_is_the_same_model(new_name, tmp_path):
+    source, leftover = copy_of("llada", tmp_path), "model.transformer.rotary_emb.inv_freq"
+    edit_json(source / "config.json", architectures=["FSDPLLaDAModelLM"])
+    edit_tensors(source, lambda tensors: tensors.update({leftover: np.ones(8)}))
+    edit_tensors(source, lambda tensors: rename(tensors, new_name))
+    assert dlmjax.convert(source, tmp_path / "out")["tensors"][new_name(leftover)]["into"] is None
+    folders = source, tmp_path / "out", FIXTURES / "llada"
+    assert len({open_checkpoint(folder).identity for folder in folders}) == 1
+
+
+def test_a_tensor_under_two_names_is_refused(tmp_path):
+    source = copy_of("llada", tmp_path)
+    edit_tensors(source, lambda tensors: tensors.update({f"module.{NORM}": np.ones(64)}))
+    with pytest.raises(DlmjaxError, match=f"{NORM} is stored twice"):
+        open_checkpoint(source)
+
+
+def test_a_tied_model_may_store_only_its_head(tmp_path):
+    source = copy_of("llada", tmp_path)
+    edit_json(source / "config.json", weight_tying=True)
+    edit_tensors(source, lambda tensors: tensors.pop(HEAD))
+    expected = open_checkpoint(source).identity
+    edit_tensors(source, lambda tensors: tensors.update({HEAD: tensors.pop(EMBEDDING)}))
+    assert dlmjax.convert(source, tmp_path / "out")["tensors"][HEAD]["into"] == "embedding.weight"
+    assert (
+        open_checkpoint(source).identity == open_checkpoint(tmp_path / "out").identity == expected
+    )
+
+
+def test_rope_scaling_makes_another_model(tmp_path):
+    source, identities = copy_of("qwen2_prm", tmp_path), set()
+    for scaling in (None, *({"type": "linear", "factor": factor} for factor in (2, 3))):
+        edit_json(source / "config.json", rope_scaling=scaling)
+        identities.add(open_checkpoint(source).identity)
+    assert len(identities) == 3
+
+
 @pytest.mark.parametrize(
     ("family", "changes", "message"),
     [
         ("dream", {"rope_scaling": {"type": "yarn", "factor": 4}}, "rope_scaling.*yarn"),
         ("dream", {"rope_parameters": {"rope_type": "llama3"}}, "rope_parameters.*llama3"),
+        ("qwen2_prm", {"rope_scaling": {"type": "dynamic", "factor": 2}}, "implement.*dynamic"),
+        ("qwen2_prm", {"rope_scaling": {"type": "linear", "factor": 2, "new": 1}}, "implement"),
+        ("qwen2_prm", {"rope_scaling": {"type": "linear", "factor": "2"}}, "a positive factor"),
+        ("qwen2_prm", {"rope_scaling": {"type": "llama3", "factor": 2}}, "low_freq_factor"),
+        ("qwen2_prm", {"rope_scaling": "yarn"}, "implement rope_scaling"),
         ("dream", {"use_sliding_window": True}, "use_sliding_window"),
         ("dream", {"layer_types": ["sliding_attention"]}, "sliding_attention"),
         ("dream", {"hidden_act": "gelu"}, "hidden_act"),

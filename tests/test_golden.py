@@ -13,7 +13,7 @@ import dlmjax
 from dlmjax.models.weights import assemble
 from tests.support import GOLDEN
 
-FAMILIES = ("dream", "llada", "llada2_moe")
+FAMILIES = ("dream", "llada", "llada2_moe", "sdar", "a2d_qwen3")
 CASES = {name: json.loads((GOLDEN / name / "cases.json").read_text()) for name in FAMILIES}
 for name in FAMILIES:
     if (more := GOLDEN / name / "more_cases.json").exists():
@@ -46,6 +46,21 @@ def sampler_for(name, settings):
     return getattr(dlmjax.presets, name)(**arguments)
 
 
+def is_sdar(settings):
+    return settings["sampler"] == "sdar"
+
+
+def up_to_stop(tokens, stops):
+    return next((tokens[: at + 1] for at, token in enumerate(tokens) if token in stops), tokens)
+
+
+def canvas_run(run, mask_id):
+    """Restates an infilling run, which lists the whole sequence, for its blanks alone."""
+    blanks = np.flatnonzero(np.equal(run["prompt"], mask_id))
+    filled = {key: np.array(run[key])[blanks].tolist() for key in ("tokens", "unmask_step")}
+    return run | filled | {"prompt": dlmjax.Canvas(run["prompt"])}
+
+
 def each(kind, keep=lambda item: True):
     return [
         pytest.param(family, number, item, id=f"{family}-{item.get('name', number)}")
@@ -57,6 +72,7 @@ def each(kind, keep=lambda item: True):
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("converted", [False, True], ids=["hub-layout", "converted"])
+@pytest.mark.filterwarnings("ignore:.*is run as an MDLM model")
 def test_logits(golden_models, family, converted, tmp_path):
     model = golden_models[family]
     if converted:
@@ -100,13 +116,26 @@ def test_sampler_case(golden_models, family, number, case):
     if family == "llada2_moe":  # Without a tokenizer, the checkpoint names neither id.
         stop = replace(sampler.stop, ids=[settings["eos_id"]])
         sampler = replace(sampler, mask_id=settings["mask_id"], stop=stop)
+    elif family == "a2d_qwen3":
+        sampler = replace(sampler, mask_id=settings["mask_id"])
     else:
         assert model.config.mask_id == settings["mask_id"]
-    results = model.generate([run["prompt"] for run in case["runs"]], sampler)
-    for run, [generation] in zip(case["runs"], results, strict=True):
+    runs = case["runs"]
+    if case["sampler"] == "mdlm_infill":
+        runs = [canvas_run(run, settings["mask_id"]) for run in runs]
+    elif family == "sdar":  # Only the case's own stop ids end it, and its tokens are not cut.
+        stops = settings["stop_ids"] or ()
+        sampler = replace(sampler, stop=dlmjax.Stop(ids=stops, early=bool(stops)))
+        runs = [
+            run | {"output": up_to_stop(run["tokens"][: sampler.length], stops)} for run in runs
+        ]
+    results = model.generate([run["prompt"] for run in runs], sampler)
+    for run, [generation] in zip(runs, results, strict=True):
         ids, cost = generation.ids, generation.cost
         assert ids[: len(run.get("output", ids))] == run.get("output", run["tokens"])
-        assert len(ids) == (len(run["output"]) if sampler.stop.early else sampler.length)
+        assert len(ids) == len(
+            run["output"] if sampler.stop.early else run["tokens"][: sampler.length]
+        )
         assert ids == run["tokens"][: len(ids)]
         assert generation.fill_order == run["unmask_step"][: len(ids)]
         assert cost.steps == run["nfe"]
@@ -118,13 +147,32 @@ def test_sampler_case(golden_models, family, number, case):
             assert cost.passes == len(set(run["unmask_step"]) - {-1})
 
 
-@pytest.mark.parametrize(("family", "number", "schedule"), each("schedules"))
+@pytest.mark.parametrize(
+    ("family", "number", "schedule"), each("schedules", lambda it: "masks" in it)
+)
+def test_mdlm_schedule(family, number, schedule):
+    counts = dlmjax.fill_rules.RoundedShares.counts(schedule["masks"], schedule["steps"])[-1]
+    assert np.trim_zeros(counts, "b").tolist() == schedule["counts"]
+
+
+@pytest.mark.parametrize(
+    ("family", "number", "schedule"), each("schedules", lambda it: "eps" in it)
+)
 def test_dream_schedule(family, number, schedule):
     rule = dlmjax.fill_rules.LinearSchedule(schedule["steps"], schedule["eps"])
     assert rule.counts(schedule["gen_length"]) == schedule["counts"]
 
 
-@pytest.mark.parametrize(("family", "number", "settings"), each("draws"))
+@pytest.mark.parametrize(("family", "number", "settings"), each("draws", is_sdar))
+def test_sdar_draws(family, number, settings):
+    probabilities = jax.jit(jax.vmap(sampler_for("sdar", settings).draw.probabilities))
+    expected = EXPECTED[family][f"draw.{number}.probs"]
+    np.testing.assert_allclose(probabilities(EXPECTED[family]["draw.logits"]), expected, 0, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("family", "number", "settings"), each("draws", lambda it: not is_sdar(it))
+)
 def test_sampled_frequencies(family, number, settings):
     draw = sampler_for(settings["sampler"], settings).draw
     expected = EXPECTED[family]

@@ -10,6 +10,7 @@ import pytest
 
 from dlmjax import DlmjaxError
 from dlmjax.checkpoints.checkpoint import open_checkpoint
+from tests.stand_ins import write_adapter
 from tests.support import GOLDEN, SMOLLM
 
 SHARDS = [f"model-0000{number}-of-00002.safetensors" for number in (1, 2)]
@@ -68,6 +69,16 @@ def test_an_adapter_beside_full_weights_is_refused_with_both_readings(hub, is_lo
     (hub.repository / "adapter_config.json").write_text("{}")
     with pytest.raises(DlmjaxError, match=r"LoRA adapter.*If they do, .*adapter_\*.*if not, merge"):
         open_checkpoint(hub.repository if is_local else "someone/model")
+
+
+@pytest.mark.parametrize("has_config", [False, True])
+def test_an_adapter_alone_is_fetched_and_opens_as_its_folder_does(hub, has_config):
+    for path in hub.repository.glob("model*" if has_config else "*"):
+        path.unlink()
+    write_adapter(hub.repository, GOLDEN / "qwen2_prm")
+    checkpoint = open_checkpoint("someone/model")
+    assert checkpoint.identity == open_checkpoint(hub.repository).identity
+    assert (checkpoint.revision, checkpoint.source.bytes_to_fetch()) == ("0" * 40, 0)
 
 
 @pytest.mark.parametrize("name", ["pytorch_model.bin", "pytorch_model-00001-of-00002.bin"])

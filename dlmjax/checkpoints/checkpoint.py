@@ -3,22 +3,25 @@
 import functools
 import os
 import re
+import shutil
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from dlmjax.checkpoints import digests
+from dlmjax.checkpoints.adapters import Adapter, MergedWeights
 from dlmjax.checkpoints.families import Family
 from dlmjax.checkpoints.hub_config import family_of, parse_config
 from dlmjax.checkpoints.hub_weights import HubWeights
+from dlmjax.checkpoints.objectives import OBJECTIVE_KEY, require_mdlm
 from dlmjax.checkpoints.sources import Source, locate, model_name
 from dlmjax.checkpoints.tokenizer import Tokenizer, read_tokenizer
-from dlmjax.errors import require
-from dlmjax.files import Json, digest, read_json
+from dlmjax.errors import DlmjaxError, require
+from dlmjax.files import Json, digest, read_json, write_json
 from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import Weights, weight_shapes
 
@@ -31,6 +34,7 @@ TASKS_KEY = "dlmjax_tasks"
 PARTS_READ_AHEAD = 4
 """How many layers are read while one is used, each by a thread. Each holds host memory."""
 
+_CONFIG_FILES = ("config.json", "generation_config.json")
 _TRAINING_STAGE = re.compile(r"(?<![a-z])(base|instruct|chat|sft)(?![a-z])")
 
 
@@ -40,6 +44,7 @@ class Checkpoint:
 
     name: str
     source: Source
+    """Where its config and weights are. For an adapter, those are its base's."""
     family: Family
     receipt: Json | None
     """A converted folder's record of its source and its weights' checksums."""
@@ -48,6 +53,8 @@ class Checkpoint:
     end_ids: frozenset[int]
     trained_tasks: tuple[str, ...] | None
     """For a small model, the only tasks that it knows; it reads their compact prompts."""
+    merge: "Merge | None" = None
+    """Set for a LoRA adapter."""
 
     @property
     def origin(self) -> str:
@@ -57,14 +64,21 @@ class Checkpoint:
     @property
     def revision(self) -> str | None:
         """The hub's commit that it came from, if that is known."""
+        if self.merge:
+            return self.merge.adapter.source.revision
         return self.receipt["revision"] if self.receipt else self.source.revision
 
     @property
     def model_name(self) -> str:
-        """The name of its repository or folder, or of the one that it was converted from."""
+        """The name of its repository or folder, or of the one that it was converted from.
+
+        An adapter's follows its base's, since a name may say what the files do not.
+        """
+        if self.merge:
+            return f"{self.merge.base.model_name}+{_folder_name(self.merge.adapter.source)}"
         if self.receipt:
             return self.receipt.get("model_name") or model_name(self.receipt.get("source", ""))
-        return model_name(os.path.abspath(self.source.folder))  # noqa: PTH100  (keeps links' names)
+        return _folder_name(self.source)
 
     @functools.cached_property
     def is_chat(self) -> bool:
@@ -101,19 +115,26 @@ class Checkpoint:
 
         It fetches and reads them the first time, and is then remembered in the user's cache.
         """
+        if self.merge:  # Merged weights would differ in their last bits from machine to machine.
+            return digest([self.merge.base.digest, self.merge.adapter.digest()])
         layout = self.family.architecture, weight_shapes(self.config), self.receipt
-        return digests.remembered(self.store.files(), layout, lambda: digest(self._hashes()))
+        own = digests.remembered(self.store.files(), layout, lambda: digest(self._hashes()))
+        return (self.receipt or {}).get("adapter", {}).get("digest", own)
 
     @functools.cached_property
     def fingerprint(self) -> str:
         """A digest of some rows of each tensor. It serves only to recognise the records of 0.1."""
+        if self.merge:
+            return self.digest  # That release had no adapters.
         if isinstance(self.store, HubWeights):
             return self.store.fingerprint()
         return (self.receipt or {})["fingerprint"]
 
     @functools.cached_property
     def store(self) -> "HubWeights | OrbaxWeights":
-        """The weights' files, fetched and checked."""
+        """The weights' files, fetched and checked. For an adapter, those are its base's."""
+        if self.merge:
+            return self.merge.base.store
         self.source.fetch_weights()
         if self.receipt is None:
             return HubWeights(self.source.folder, self.config, self.family)
@@ -123,14 +144,28 @@ class Checkpoint:
         store.check(self.receipt["part_bytes"])
         return store
 
+    def write_configs(self, folder: Path) -> None:
+        """Copies `config.json` and `generation_config.json`, with what an adapter changes."""
+        for name in _CONFIG_FILES:
+            if (self.source.folder / name).exists():
+                shutil.copyfile(self.source.folder / name, folder / name)
+        if self.merge and self.merge.config_changes:
+            path = folder / "config.json"
+            write_json(path, read_json(path) | self.merge.config_changes)
+
     def read_parts(self, ahead: int = 0) -> Iterator[tuple[str, Weights]]:
         """Yields the weights a layer at a time, while `ahead` more layers are being read."""
-        parts = parts_of(self.config)
+        parts, read = parts_of(self.config), self.store.read
+        if self.merge:
+            unties = self.merge.base.config.tied_head and not self.config.scores_steps
+            read = MergedWeights(
+                self.store, self.merge.adapter, self.config, self.family, unties
+            ).read
         waiting = iter(parts.items())
         with ThreadPoolExecutor(1 + ahead) as pool:
-            reads = deque(pool.submit(self.store.read, *each) for each in islice(waiting, ahead))
+            reads = deque(pool.submit(read, *each) for each in islice(waiting, ahead))
             for part in parts:
-                reads.extend(pool.submit(self.store.read, *each) for each in islice(waiting, 1))
+                reads.extend(pool.submit(read, *each) for each in islice(waiting, 1))
                 yield part, reads.popleft().result()
 
     def _hashes(self) -> dict[str, str]:
@@ -139,6 +174,15 @@ class Checkpoint:
             return self.store.hashes()
         parts = (weights.items() for _, weights in self.read_parts(PARTS_READ_AHEAD))
         return {name: digests.hash_array(weight) for part in parts for name, weight in part}
+
+
+class Merge(NamedTuple):
+    """A LoRA adapter, and the model that it is merged into."""
+
+    adapter: Adapter
+    base: Checkpoint
+    config_changes: Json
+    """What it changes in the base's `config.json`."""
 
 
 def parts_of(config: ModelConfig) -> dict[str, list[str]]:
@@ -153,24 +197,78 @@ def parts_of(config: ModelConfig) -> dict[str, list[str]]:
 def open_checkpoint(name: str | os.PathLike[str]) -> Checkpoint:
     """Opens a bundled name, a folder or a hub id. A hub model's weights are not fetched yet."""
     source = locate(name)
+    checkpoint = (_open_adapter if source.is_adapter else _open_model)(os.fspath(name), source)
+    if checkpoint.config.own_sampler == "mdlm":
+        require_mdlm(checkpoint.name, _objective_clues(checkpoint))
+    if checkpoint.source.repository is None:
+        _ = checkpoint.store  # Files that are here are checked at once.
+    return checkpoint
+
+
+def _open_model(name: str, source: Source) -> Checkpoint:
     folder = source.folder
     hub = read_json(folder / "config.json")
-    family, config, tokenizer = family_of(hub), parse_config(hub), read_tokenizer(folder)
-    if tokenizer and config.attention_block:  # LLaDA 2.0's config does not name its mask.
-        config = replace(config, mask_id=tokenizer.named_id("mask_token"))
-    checkpoint = Checkpoint(
-        name=os.fspath(name),
+    family = family_of(hub)
+    tokenizer = read_tokenizer(folder, family.chat_options)
+    return Checkpoint(
+        name=name,
         source=source,
         family=family,
         receipt=_read_receipt(folder) if (folder / RECEIPT_FILE).exists() else None,
-        config=config,
+        config=_with_mask(parse_config(hub), tokenizer),
         tokenizer=tokenizer,
         end_ids=_end_ids(folder, family, tokenizer),
         trained_tasks=tuple(hub[TASKS_KEY]) if TASKS_KEY in hub else None,
     )
-    if source.repository is None:
-        _ = checkpoint.store  # Files that are here are checked at once.
-    return checkpoint
+
+
+def _open_adapter(name: str, source: Source) -> Checkpoint:
+    """Opens an adapter as its base, with the adapter's own tokenizer if it has one."""
+    adapter = Adapter(source)
+    base_name = adapter.base
+    try:
+        base_source = locate(base_name)
+        require(not base_source.is_adapter, f"{base_name} is an adapter too")
+        base = _open_model(base_name, base_source)
+    except DlmjaxError as error:
+        raise DlmjaxError(
+            f"{name} is a LoRA adapter, and the base_model_name_or_path in its adapter_config.json "
+            f"cannot be opened: {error}"
+        ) from error
+    folder, family = base.source.folder, base.family
+    changes = adapter.config_changes(base.config, family)
+    tokenizer = read_tokenizer(source.folder, family.chat_options) or base.tokenizer
+    config = _with_mask(parse_config(read_json(folder / "config.json") | changes), tokenizer)
+    adapter.fit(config, base.config, family)
+    return replace(
+        base,
+        name=name,
+        receipt=None,
+        config=config,
+        tokenizer=tokenizer,
+        end_ids=_end_ids(folder, family, tokenizer),
+        merge=Merge(adapter, base, changes),
+    )
+
+
+def _with_mask(config: ModelConfig, tokenizer: Tokenizer | None) -> ModelConfig:
+    """Takes a diffusion model's mask from its tokenizer, if its config does not name it."""
+    if config.causal or config.mask_id is not None or tokenizer is None:
+        return config
+    return replace(config, mask_id=tokenizer.named_id("mask_token"))
+
+
+def _objective_clues(checkpoint: Checkpoint) -> list[object]:
+    """Returns the names and paths that may say how a model was trained, the weakest first."""
+    hub = read_json(checkpoint.source.folder / "config.json")
+    own = checkpoint.merge.adapter.source if checkpoint.merge else checkpoint.source
+    paths = checkpoint.source.folder.resolve(), own.folder.resolve(), checkpoint.origin
+    names = checkpoint.model_name, _folder_name(own)
+    return [hub.get("_name_or_path"), *paths, hub.get(OBJECTIVE_KEY), *names]
+
+
+def _folder_name(source: Source) -> str:
+    return model_name(os.path.abspath(source.folder))  # noqa: PTH100  (keeps links' names)
 
 
 def _read_receipt(folder: Path) -> Json:
@@ -195,7 +293,7 @@ def _end_ids(folder: Path, family: Family, tokenizer: Tokenizer | None) -> froze
 def _stated_end_ids(folder: Path) -> frozenset[int]:
     """Returns the end tokens of `config.json` and `generation_config.json`."""
     ids: list[object] = []
-    for path in filter(Path.exists, (folder / "config.json", folder / "generation_config.json")):
+    for path in filter(Path.exists, (folder / name for name in _CONFIG_FILES)):
         stated = read_json(path).get("eos_token_id")
         ids += stated if isinstance(stated, list) else [stated]
     return frozenset(id_ for id_ in ids if isinstance(id_, int))

@@ -1,13 +1,12 @@
-"""Turns a hub id or hub-layout folder into a converted folder."""
+"""Turns a hub id, a hub-layout folder or a LoRA adapter into a converted folder."""
 
 import os
-import shutil
 
 import dlmjax
 from dlmjax.checkpoints.checkpoint import FORMAT, RECEIPT_FILE, open_checkpoint, parts_of
 from dlmjax.checkpoints.hub_weights import HubWeights
 from dlmjax.checkpoints.orbax_weights import OrbaxWeights
-from dlmjax.errors import DlmjaxError
+from dlmjax.errors import require
 from dlmjax.files import Json, require_vacant, staged, user_path, write_json
 from dlmjax.models.weights import parameter_count
 from dlmjax.progress import track
@@ -21,8 +20,8 @@ def convert(source: str | os.PathLike[str], out: str | os.PathLike[str]) -> Json
     out = user_path(out)
     require_vacant(out)
     checkpoint = open_checkpoint(source)
-    if not isinstance(checkpoint.store, HubWeights):
-        raise DlmjaxError(f"{source} is already converted")
+    require(checkpoint.receipt is None, f"{source} is already converted")
+    files = checkpoint.store
     checksums: dict[str, int] = {}
     receipt = {
         "format": FORMAT,
@@ -32,9 +31,11 @@ def convert(source: str | os.PathLike[str], out: str | os.PathLike[str]) -> Json
         "revision": checkpoint.revision,
         "fingerprint": checkpoint.fingerprint,
         "parameters": parameter_count(checkpoint.config),
-        "tensors": checkpoint.store.describe_tensors(),
+        "tensors": files.describe_tensors() if isinstance(files, HubWeights) else {},
         "checksums": checksums,
     }
+    if checkpoint.merge:
+        receipt["adapter"] = {"base": checkpoint.merge.base.name, "digest": checkpoint.digest}
     with staged(out) as draft:
         draft.mkdir()
         store = OrbaxWeights(draft, checkpoint.config, checksums)
@@ -43,9 +44,7 @@ def convert(source: str | os.PathLike[str], out: str | os.PathLike[str]) -> Json
             store.write(part, weights)
             weights.clear()  # Frees this part before the next is read.
         receipt["part_bytes"] = {part: store.size(part) for part in parts}
-        for name in ("config.json", "generation_config.json"):
-            if (checkpoint.source.folder / name).exists():
-                shutil.copyfile(checkpoint.source.folder / name, draft / name)
+        checkpoint.write_configs(draft)
         if checkpoint.tokenizer is not None:
             checkpoint.tokenizer.save(draft)
         write_json(draft / RECEIPT_FILE, receipt)

@@ -16,12 +16,16 @@ class Family:
     """The values that we implement, for each key that changes the maths. None stands for absent."""
     tensors: Mapping[str, tuple[str, ...]]
     """The family's tensors for each of our modules or weights; several are fused, in this order."""
-    traits: Mapping[str, int] = field(default_factory=dict)
-    """Fields of `ModelConfig` that no config key states."""
+    traits: Mapping[str, int | str | None] = field(default_factory=dict)
+    """Fields of `ModelConfig` that no config key states, or whose key may be absent."""
     turn_end: str | None = None
     """A token that ends a chat turn although the config does not list it as an end token."""
     window_key: str | None = None
     """A key that sets a sliding window with no switch beside it."""
+    scales_rope: bool = False
+    """Whether it reads RoPE scaling as transformers' Llama does."""
+    chat_options: Mapping[str, object] = field(default_factory=dict)
+    """Variables of the chat template that the model was trained with."""
 
 
 _OFF = (None, False)
@@ -63,6 +67,7 @@ LLAMA = Family(
         "norm": ("model.norm",),
         "head": ("lm_head",),
     },
+    scales_rope=True,
 )
 
 QWEN2 = replace(
@@ -76,6 +81,7 @@ DREAM = replace(
     config_keys={**QWEN2.config_keys, "mask_id": "mask_token_id"},
     traits={"qkv_bias": True, "shifted": True},
     turn_end="<|im_end|>",
+    scales_rope=False,
 )
 
 QWEN2_PRM = replace(
@@ -96,6 +102,12 @@ ACECODE_RM = replace(
     traits={"qkv_bias": True, "scores_steps": True, "value_head": True},
 )
 
+SKYWORK_PRM = replace(
+    ACECODE_RM, architecture="Qwen2ForPrmModel", traits={**ACECODE_RM.traits, "plain_lines": True}
+)
+
+SKYWORK_RM = replace(SKYWORK_PRM, architecture="Qwen2ForRewardModel")
+
 QWEN3 = replace(
     LLAMA,
     model_type="qwen3",
@@ -106,6 +118,27 @@ QWEN3 = replace(
         "layers.{}.key_norm": ("model.layers.{}.self_attn.k_norm",),
     },
     traits={"qk_norm": True},
+)
+
+SDAR = replace(
+    QWEN3,
+    model_type="sdar",
+    architecture="SDARForCausalLM",
+    config_keys={**QWEN3.config_keys, "mask_id": "mask_token_id", "attention_block": "block_size"},
+    traits={"qk_norm": True, "own_sampler": "sdar", "mask_id": None, "attention_block": 4},
+    turn_end="<|im_end|>",
+    scales_rope=False,
+)
+
+A2D_QWEN3 = replace(
+    QWEN3,
+    model_type="a2d-qwen3",
+    architecture="A2DQwen3LMHeadModel",
+    config_keys={**QWEN3.config_keys, "mask_id": "mask_token_id"},
+    traits={"qk_norm": True, "own_sampler": "mdlm", "mask_id": None},
+    turn_end="<|im_end|>",
+    scales_rope=False,
+    chat_options={"enable_thinking": False},
 )
 
 PHI = replace(
@@ -119,6 +152,7 @@ PHI = replace(
     },
     turn_end="<|im_end|>",
     window_key="sliding_window",
+    scales_rope=False,
 )
 
 _BLOCK = "model.transformer.blocks.{}."
@@ -220,3 +254,4 @@ LLADA2 = Family(
 )
 
 FAMILIES = [LLAMA, QWEN2, DREAM, LLADA, QWEN2_PRM, ACECODE_RM, QWEN3, PHI, LLADA2]
+FAMILIES += [SDAR, A2D_QWEN3, SKYWORK_PRM, SKYWORK_RM]

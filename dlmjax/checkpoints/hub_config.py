@@ -5,11 +5,13 @@ import math
 from operator import attrgetter
 
 from dlmjax.checkpoints.families import FAMILIES, Family
+from dlmjax.checkpoints.hub_rope import format_rope_scaling, parse_rope_scaling
 from dlmjax.errors import DlmjaxError, require, require_count
 from dlmjax.files import Json
 from dlmjax.models.config import ExpertsConfig, ModelConfig
 
 _LIMITS = {"layers": 1024, "experts.count": 4096}
+_MOVED_KEYS = ("rope_theta", "partial_rotary_factor")
 
 
 def family_of(hub: Json) -> Family:
@@ -17,7 +19,8 @@ def family_of(hub: Json) -> Family:
     # The architecture decides, since reward models share their `model_type` with chat models.
     architectures = hub.get("architectures")
     for family in FAMILIES:
-        if architectures == [family.architecture]:
+        # FSDP saves the name of the class that it wraps a model in.
+        if architectures in ([family.architecture], [f"FSDP{family.architecture}"]):
             return family
         if not architectures and hub.get("model_type") == family.model_type:
             return family
@@ -29,8 +32,9 @@ def family_of(hub: Json) -> Family:
 def parse_config(hub: Json) -> ModelConfig:
     """Reads a `config.json`, and refuses one that is incomplete or needs maths that we lack."""
     family = family_of(hub)
-    if isinstance(rope := hub.get("rope_parameters"), dict):
-        hub = hub | rope  # transformers 5 moved the theta there.
+    for rope in map(hub.get, ("rope_parameters", "rope_scaling")):
+        if isinstance(rope, dict):  # transformers 5 moved these there.
+            hub = hub | {key: rope[key] for key in _MOVED_KEYS if key in rope}
     _refuse_unimplemented(hub, family)
     keys = family.config_keys
     fields = {name: hub[key] for name, key in keys.items() if hub.get(key) is not None}
@@ -38,12 +42,15 @@ def parse_config(hub: Json) -> ModelConfig:
         if name in fields:
             _check_value(name, key, fields[name])
         else:
-            is_implied = name in ("kv_heads", "head_width", "tied_head")
+            is_implied = name in ("kv_heads", "head_width", "tied_head", *family.traits)
             require(is_implied, f"config.json: {key} is missing")
     fields.setdefault("kv_heads", fields["heads"])
     fields.setdefault("head_width", fields["width"] // fields["heads"])
     experts = {name.partition(".")[2]: fields.pop(name) for name in keys if "." in name}
-    fields.update(family.traits)
+    scaling = parse_rope_scaling(hub, fields["context"], family.scales_rope)
+    if scaling and scaling.kind == "yarn":  # Qwen's cards add YaRN, and leave the context as it is.
+        fields["context"] = max(fields["context"], int(scaling.factor * scaling.original_context))
+    fields = {**family.traits, **fields, "rope_scaling": scaling}
     config = ModelConfig(**fields, experts=_experts(experts) if experts else None)
     require(
         config.heads % config.kv_heads == 0,
@@ -70,6 +77,8 @@ def format_config(config: ModelConfig, family: Family) -> Json:
     """Returns the `config.json` that `parse_config` would read back as `config`."""
     required = {key: values[0] for key, values in family.implemented.items() if None not in values}
     sizes = {key: attrgetter(name)(config) for name, key in family.config_keys.items()}
+    if config.rope_scaling:
+        sizes["rope_scaling"] = format_rope_scaling(config.rope_scaling)
     return {"architectures": [family.architecture], "model_type": family.model_type} | (
         sizes | required
     )
@@ -100,17 +109,7 @@ def _check_value(name: str, key: str, value: object) -> None:
 
 def _refuse_unimplemented(hub: Json, family: Family) -> None:
     refused = [key for key, values in family.implemented.items() if hub.get(key) not in values]
-    refused += [key for key in ("rope_scaling", "rope_parameters") if not _is_plain(hub.get(key))]
     if any(kind != "full_attention" for kind in hub.get("layer_types") or ()):
         refused.append("layer_types")
     settings = ", ".join(f"{key} = {json.dumps(hub.get(key))}" for key in refused)
     require(not refused, f"config.json: dlmjax does not implement {settings}")
-
-
-def _is_plain(rope: object) -> bool:
-    """Says whether RoPE settings ask for no scaling."""
-    if not isinstance(rope, dict):
-        return rope is None
-    kinds = [rope.get(key, "default") for key in ("rope_type", "type")]
-    known = {"rope_type", "type", "rope_theta", "partial_rotary_factor"}
-    return kinds == ["default"] * 2 and rope.keys() <= known | {"original_max_position_embeddings"}

@@ -1,24 +1,20 @@
 """Weights in the hub's layout: safetensors files, with an index if there are several."""
 
-import contextlib
 import fnmatch
-import functools
 import hashlib
 import itertools
-import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
-import safetensors
 import safetensors.numpy
 
+from dlmjax.checkpoints import tensor_files
 from dlmjax.checkpoints.digests import hash_array, hash_pieces
 from dlmjax.checkpoints.families import Family
+from dlmjax.checkpoints.tensor_files import NUMPY_DTYPES, Shapes
 from dlmjax.errors import DlmjaxError, require
 from dlmjax.files import Json, read_json
 from dlmjax.machine import core_count
@@ -29,17 +25,8 @@ SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
 PICKLED_FILES = "pytorch_model*.bin"
 
-_NUMPY_DTYPES = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
-# Small enough to be hashed while it is still in a core's cache.
-_PIECE_BYTES = 2**19
-
-Shapes = dict[str, tuple[int, ...]]
-
-
-class _Header(NamedTuple):
-    file: Path
-    shape: tuple[int, ...]
-    dtype: str
+# Older code saves its rotary frequencies, which the config decides.
+_LEFTOVER = "rotary_emb.inv_freq"
 
 
 def tensor_table(config: ModelConfig, family: Family) -> dict[str, Shapes]:
@@ -60,6 +47,24 @@ def tensor_table(config: ModelConfig, family: Family) -> dict[str, Shapes]:
     return table
 
 
+def tensor_shapes(config: ModelConfig, family: Family) -> Shapes:
+    """Returns the shape of each hub tensor that the model uses."""
+    table = tensor_table(config, family)
+    return {name: shape for sources in table.values() for name, shape in sources.items()}
+
+
+def vocabulary_tensors(family: Family) -> list[str]:
+    """Returns the names of the embedding and of the vocabulary's head."""
+    return [f"{family.tensors[role][0]}.weight" for role in ("embedding", "head")]
+
+
+def split_weight(weight: np.ndarray, sources: Shapes) -> dict[str, np.ndarray]:
+    """Returns views of the hub tensors that one of our weights is made of."""
+    ends = np.cumsum([shape[0] for shape in sources.values()])
+    rows = np.reshape(weight, (-1, *next(iter(sources.values()))[1:]))
+    return dict(zip(sources, np.split(rows, ends[:-1]), strict=True))
+
+
 class HubWeights:
     """A hub-layout folder's tensors, checked against the config before any is read."""
 
@@ -67,13 +72,18 @@ class HubWeights:
         self._folder = folder
         self._shapes = weight_shapes(config)
         self._table = tensor_table(config, family)
-        self._headers = _read_headers(folder)
-        expected = {name: shape for each in self._table.values() for name, shape in each.items()}
+        stored = tensor_files.read_headers(_shards(folder))
+        self._headers = {name: stored[name] for name in stored if not name.endswith(_LEFTOVER)}
+        self._leftovers = {name: stored[name] for name in stored if name.endswith(_LEFTOVER)}
+        expected = tensor_shapes(config, family)
+        embedding, head = vocabulary_tensors(family)
+        if config.tied_head and head in stored and embedding not in stored:
+            self._headers[embedding] = self._headers.pop(head)
         # A tied model, or a reward model, may store a vocabulary head that it does not need.
-        head, embedding = (f"{family.tensors[role][0]}.weight" for role in ("head", "embedding"))
         has_spare_head = head in self._headers and head not in expected
         self._copies = {head: embedding} if has_spare_head and not config.scores_steps else {}
-        self._check(expected | ({head: expected[embedding]} if has_spare_head else {}))
+        expected |= {head: expected[embedding]} if has_spare_head else {}
+        tensor_files.check_headers(folder, self._headers, expected)
 
     def read(self, part: str, names: Iterable[str]) -> Weights:
         """Reads the named weights of one part, each fused from its tensors."""
@@ -86,15 +96,16 @@ class HubWeights:
 
     def hashes(self) -> dict[str, str]:
         """Returns the hash of each weight as `read` gives it, reading on all cores."""
-        spans = {name: span for file in self.files() for name, span in _byte_spans(file).items()}
+        spans = {file: tensor_files.byte_spans(file) for file in self.files()}
 
         def hash_fused(tensors: Iterable[str]) -> str:
-            dtype, *others = {self._headers[name].dtype for name in tensors}
+            headers = [self._headers[name] for name in tensors]
+            dtype, *others = {header.dtype for header in headers}
             if others:
                 return hash_array(self._fuse(tensors))
             # Fusing joins rows, so it joins bytes. The files are read faster than safetensors does.
-            each = (_read_pieces(self._headers[name].file, spans[name]) for name in tensors)
-            return hash_pieces(_NUMPY_DTYPES[dtype], itertools.chain.from_iterable(each))
+            each = (tensor_files.read_pieces(file, spans[file][key]) for file, key, *_ in headers)
+            return hash_pieces(NUMPY_DTYPES[dtype], itertools.chain.from_iterable(each))
 
         if any(hash_fused([copy]) != hash_fused([of]) for copy, of in self._copies.items()):
             self._check_copies()
@@ -104,8 +115,10 @@ class HubWeights:
     def fingerprint(self) -> str:
         """Returns a digest of every tensor's first and last rows, as run folders of 0.1 hold it."""
         digest = hashlib.sha256()
-        for name, file in self._in_files(sorted(self._headers)):
-            tensor, rows = file.get_slice(name), self._headers[name].shape[0]
+        for header, file in tensor_files.in_files(
+            each for _, each in sorted(self._headers.items())
+        ):
+            tensor, rows = file.get_slice(header.key), header.shape[0]
             for sample in (tensor[: min(rows, 16)], tensor[max(rows - 16, 0) :]):
                 digest.update(sample.tobytes())
         return digest.hexdigest()[:16]
@@ -115,30 +128,9 @@ class HubWeights:
         targets = {name: target for target, sources in self._table.items() for name in sources}
         targets |= {copy: targets[source] for copy, source in self._copies.items()}
         return {
-            name: {"file": file.name, "shape": shape, "dtype": dtype, "into": targets.get(name)}
-            for name, (file, shape, dtype) in sorted(self._headers.items())
+            key: {"file": file.name, "shape": shape, "dtype": dtype, "into": targets.get(name)}
+            for name, (file, key, shape, dtype) in sorted((self._headers | self._leftovers).items())
         }
-
-    def _check(self, expected: Shapes) -> None:
-        found = self._headers
-        self._refuse("missing", [name for name in expected if name not in found])
-        self._refuse("unexpected", [name for name in found if name not in expected])
-        misshapen = [
-            f"{name} is {list(found[name].shape)} where the config implies {list(shape)}"
-            for name, shape in expected.items()
-            if found[name].shape != shape
-        ]
-        self._refuse("misshapen", misshapen)
-        quantised = [
-            f"{name} is {header.dtype}"
-            for name, header in found.items()
-            if header.dtype not in _NUMPY_DTYPES
-        ]
-        self._refuse("unsupported", quantised)
-
-    def _refuse(self, fault: str, tensors: list[str]) -> None:
-        more = f" and {len(tensors) - 4} more" if len(tensors) > 4 else ""
-        require(not tensors, f"{self._folder}: {fault} tensors: {', '.join(tensors[:4])}{more}")
 
     def _check_copies(self) -> None:
         """Refuses a tied head that is stored and differs from the embedding."""
@@ -150,26 +142,18 @@ class HubWeights:
 
     def _fuse(self, names: Iterable[str]) -> np.ndarray:
         """Reads tensors and joins their rows, in float32 if their dtypes differ."""
-        parts = [file.get_tensor(name) for name, file in self._in_files(names)]
+        parts = tensor_files.read_tensors(self._headers[name] for name in names)
         if len(parts) == 1:
             return parts[0]
         is_mixed = len({part.dtype for part in parts}) > 1
         return np.concatenate(parts, dtype=np.float32 if is_mixed else None)
-
-    def _in_files(self, names: Iterable[str]) -> Iterator[tuple[str, Any]]:
-        """Yields each name with its open file. Closing a file unmaps its pages, freeing them."""
-        with contextlib.ExitStack() as stack:
-            opened = functools.cache(lambda path: stack.enter_context(_open(path)))
-            yield from ((name, opened(self._headers[name].file)) for name in names)
 
 
 def write_hub_weights(folder: Path, weights: Weights, config: ModelConfig, family: Family) -> None:
     """Splits our weights into the family's tensors, and writes them as one file."""
     tensors: dict[str, np.ndarray] = {}
     for name, sources in tensor_table(config, family).items():
-        ends = np.cumsum([shape[0] for shape in sources.values()])
-        rows = np.reshape(np.asarray(weights[name]), (-1, *next(iter(sources.values()))[1:]))
-        tensors |= zip(sources, np.split(rows, ends[:-1]), strict=True)
+        tensors |= split_weight(np.asarray(weights[name]), sources)
     safetensors.numpy.save_file(tensors, folder / SINGLE_FILE, metadata={"format": "pt"})
     # safetensors makes its files private, whatever the umask.
     (folder / SINGLE_FILE).chmod(folder.stat().st_mode & 0o666)
@@ -211,45 +195,8 @@ def has_all_files(folder: Path) -> bool:
         return False
 
 
-def _read_headers(folder: Path) -> dict[str, _Header]:
-    headers: dict[str, _Header] = {}
-    for path in _shards(folder):
-        with _open(path) as file:
-            for name in file.keys():  # noqa: SIM118  (not a dictionary)
-                require(name not in headers, f"{folder}: the tensor {name} is in two shards")
-                tensor = file.get_slice(name)
-                headers[name] = _Header(path, tuple(tensor.get_shape()), tensor.get_dtype())
-    return headers
-
-
-def _byte_spans(path: Path) -> dict[str, range]:
-    """Finds where each tensor lies in a safetensors file that the library has already checked."""
-    with path.open("rb") as file:
-        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        start = file.tell()
-    header.pop("__metadata__", None)
-    return {
-        name: range(*(start + offset for offset in tensor["data_offsets"]))
-        for name, tensor in header.items()
-    }
-
-
-def _read_pieces(path: Path, span: range) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        file.seek(span.start)
-        for at in span[::_PIECE_BYTES]:
-            yield file.read(min(_PIECE_BYTES, span.stop - at))
-
-
 def _shards(folder: Path) -> Iterator[Path]:
     present = [path.name for path in folder.iterdir()]
     for name in weight_files(folder, present, str(folder)):
         require((folder / name).is_file(), f"{folder}: the shard {name} is missing")
         yield folder / name
-
-
-def _open(path: Path) -> Any:
-    try:
-        return safetensors.safe_open(path, framework="numpy")
-    except safetensors.SafetensorError as error:
-        raise DlmjaxError(f"{path} is cut off or damaged: {error}") from error

@@ -1,10 +1,11 @@
 """Finds the folder that a bundled name, a path or a hub id stands for."""
 
 import contextlib
+import fnmatch
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,10 +25,14 @@ from dlmjax.errors import DlmjaxError, one_line, require
 from dlmjax.files import read_json, user_path
 
 BUNDLED = Path(__file__).parent.parent / "bundled"
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_FILE = "adapter_model.safetensors"
+HOW_TO_MERGE = "merge it with peft's merge_and_unload() and save the result in a new folder"
 
 _HUB_ID = re.compile(r"(?P<repository>\w[\w.-]*/[\w.-]+)(@(?P<revision>[\w./-]+))?")
-_ADAPTER_CONFIG = "adapter_config.json"
-_SMALL_FILES = ["generation_config.json", INDEX_FILE, _ADAPTER_CONFIG, *TOKENIZER_FILES]
+_SMALL_FILES = ["generation_config.json", INDEX_FILE, ADAPTER_CONFIG, *TOKENIZER_FILES]
+# The last is a converted folder's.
+_FULL_WEIGHTS = ["model*.safetensors", INDEX_FILE, PICKLED_FILES, "weights"]
 
 
 class _NoBar(tqdm):
@@ -44,10 +49,14 @@ class Source(NamedTuple):
     repository: str | None = None
     """Set while the weights are still on the hub."""
 
+    @property
+    def is_adapter(self) -> bool:
+        return (self.folder / ADAPTER_CONFIG).exists()
+
     def fetch_weights(self) -> None:
         """Downloads the weights' files that are not cached yet."""
         if self.repository:
-            self._snapshot([glob.escape(file.filename) for file in self._weights_on_hub()])
+            self.snapshot([glob.escape(file.filename) for file in self._weights_on_hub()])
 
     def bytes_to_fetch(self) -> int:
         """Returns how much `fetch_weights` would download."""
@@ -57,20 +66,21 @@ class Source(NamedTuple):
     def _weights_on_hub(self) -> list[Any]:
         """Returns the hub's listing of each file that is needed. A repository may hold others."""
         patterns = [SINGLE_FILE, PICKLED_FILES, *map(glob.escape, indexed_files(self.folder))]
-        listed = {file.filename: file for file in self._snapshot(patterns, dry_run=True)}
+        listed = {file.filename: file for file in self.snapshot(patterns, dry_run=True)}
         names = weight_files(self.folder, listed, str(self.repository))
         for name in names:
             require(name in listed, f"{self.repository}: the shard {name} is missing")
         return [listed[name] for name in names]
 
-    def _snapshot(self, patterns: list[str], dry_run: bool = False) -> Any:
+    def snapshot(self, patterns: list[str], dry_run: bool = False, has_bar: bool = True) -> Any:
+        """Downloads the repository's files that match, or in a dry run lists them."""
         with _hub(str(self.repository)) as hub:
             return hub.snapshot_download(
                 self.repository,
                 revision=self.revision,
                 allow_patterns=patterns,
                 dry_run=dry_run,
-                tqdm_class=_NoBar if dry_run else None,
+                tqdm_class=None if has_bar and not dry_run else _NoBar,
             )
 
 
@@ -85,7 +95,9 @@ def locate(source: str | os.PathLike[str]) -> Source:
         return Source(BUNDLED / name, None)
     folder = user_path(name)
     if name and folder.is_dir():
-        _refuse_adapter(folder, name, "move the adapter_* files out of the folder")
+        if (folder / ADAPTER_CONFIG).exists() or any(folder.glob("adapter_model.*")):
+            present = [path.name for path in folder.iterdir()]
+            _refuse_full_weights(present, name, "move the adapter_* files out of the folder")
         is_snapshot = folder.resolve().parent.name == "snapshots"
         return Source(folder, folder.resolve().name if is_snapshot else None)
     require(not folder.is_file(), f"{name} is a file; name the checkpoint's folder")
@@ -106,27 +118,42 @@ def model_name(source: str) -> str:
 
 
 def _download(repository: str, revision: str | None) -> Source:
-    """Fetches all but the weights, so that bad input is refused before gigabytes are."""
+    """Fetches all but a full model's weights, so that bad input is refused before gigabytes are."""
     with _hub(repository) as hub:
+        config = _download_config(hub, repository, revision)
+    source = Source(config.parent, config.parent.name, repository)
+    source.snapshot(_SMALL_FILES, has_bar=False)
+    if not source.is_adapter:
+        return source._replace(repository=None) if has_all_files(source.folder) else source
+    if config.name != ADAPTER_CONFIG:
+        present = [file.filename for file in source.snapshot(_FULL_WEIGHTS, dry_run=True)]
+        command = f"`hf download {repository} --exclude 'adapter_*' --local-dir FOLDER`"
+        _refuse_full_weights(present, repository, f"name the folder made by {command}")
+    if not (source.folder / ADAPTER_FILE).exists():
+        source.snapshot([ADAPTER_FILE])  # Its tensors decide the merged model's shape.
+    return source._replace(repository=None)
+
+
+def _download_config(hub: Any, repository: str, revision: str | None) -> Path:
+    """Fetches a model's config and checks it, or else an adapter's."""
+    absent = hub.errors.EntryNotFoundError, FileNotFoundError
+    try:
         config = Path(hub.hf_hub_download(repository, "config.json", revision=revision))
-        parse_config(read_json(config))
-        folder, commit = config.parent, config.parent.name
-        hub.snapshot_download(
-            repository, revision=commit, allow_patterns=_SMALL_FILES, tqdm_class=_NoBar
-        )
-    without_adapter = f"`hf download {repository} --exclude 'adapter_*' --local-dir FOLDER`"
-    _refuse_adapter(folder, repository, f"name the folder made by {without_adapter}")
-    return Source(folder, commit, None if has_all_files(folder) else repository)
+    except absent:
+        with contextlib.suppress(*absent):
+            return Path(hub.hf_hub_download(repository, ADAPTER_CONFIG, revision=revision))
+        raise
+    parse_config(read_json(config))
+    return config
 
 
-def _refuse_adapter(folder: Path, name: str, if_merged: str) -> None:
-    """Refuses a model with a LoRA adapter beside it: no file says if the weights include that."""
-    has_adapter = (folder / _ADAPTER_CONFIG).exists() or any(folder.glob("adapter_model.*"))
+def _refuse_full_weights(present: Collection[str], name: str, if_merged: str) -> None:
+    """Refuses full weights beside a LoRA adapter: no file says if they include it."""
     require(
-        not (has_adapter and (folder / "config.json").exists()),
+        not any(fnmatch.filter(present, pattern) for pattern in _FULL_WEIGHTS),
         f"{name} holds a LoRA adapter beside a full model, whose weights may or may not include "
-        f"it. If they do, {if_merged}; if not, merge it with peft's merge_and_unload() and save "
-        "the result in a new folder",
+        f"it. If they do, {if_merged}; if not, {HOW_TO_MERGE}, or move the adapter_* files to a "
+        "folder of their own and name that",
     )
 
 

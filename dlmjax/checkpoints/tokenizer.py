@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import jinja2
 import tokenizers
@@ -33,12 +34,21 @@ TOKENIZER_FILES = (
 class Tokenizer:
     """A model's tokenizer and chat template, for which text from outside stays text."""
 
-    def __init__(self, backend: tokenizers.Tokenizer, settings: Json) -> None:
-        """Wraps `backend`. `settings` is the content of a `tokenizer_config.json`."""
+    def __init__(
+        self,
+        backend: tokenizers.Tokenizer,
+        settings: Json,
+        chat_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Wraps `backend`. `settings` is the content of a `tokenizer_config.json`.
+
+        `chat_options` are variables for the chat template.
+        """
         backend.no_padding()
         backend.no_truncation()
         self._backend = backend
         self._settings = settings
+        self._chat_options = chat_options or {}
         added = backend.get_added_tokens_decoder()
         self._specials = {token.content: id_ for id_, token in added.items() if token.special}
 
@@ -140,8 +150,7 @@ class Tokenizer:
         return dict(zip(self.defined_ids, texts, strict=True))
 
     def _named_token(self, name: str) -> str | None:
-        token = self._settings.get(name)
-        return token["content"] if isinstance(token, dict) else token
+        return _content(self._settings.get(name))
 
     @functools.cached_property
     def _special_pattern(self) -> re.Pattern[str]:
@@ -169,7 +178,10 @@ class Tokenizer:
         escaped = [{**turn, "content": self._escape(turn["content"])} for turn in messages]
         try:
             return self._template.apply_chat_template(  # type: ignore[attr-defined]
-                escaped, tokenize=False, add_generation_prompt=add_generation_prompt
+                escaped,
+                tokenize=False,
+                add_generation_prompt=add_generation_prompt,
+                **self._chat_options,
             )
         except jinja2.TemplateError as error:
             raise DlmjaxError(f"the model's chat template failed: {error}") from error
@@ -182,7 +194,7 @@ class Tokenizer:
         )
 
 
-def read_tokenizer(folder: Path) -> Tokenizer | None:
+def read_tokenizer(folder: Path, chat_options: Mapping[str, Any] | None = None) -> Tokenizer | None:
     """Returns the folder's tokenizer, or None if it has none."""
     whole, settings_file, template, vocabulary, _ = (folder / name for name in TOKENIZER_FILES)
     if not (whole.exists() or vocabulary.exists()):
@@ -195,16 +207,37 @@ def read_tokenizer(folder: Path) -> Tokenizer | None:
             backend = tokenizers.Tokenizer.from_str(whole.read_text(encoding="utf-8-sig"))
         else:
             backend = _qwen_backend(folder, settings)
+        _respell_mask(backend, settings)
         _add_listed_tokens(backend, settings)
     except Exception as error:  # `tokenizers` raises plain Exception.
         raise DlmjaxError(f"cannot read the tokenizer in {folder}: {error}") from error
     if backend.token_to_id(STEP_MARKER) is not None:
         backend.add_special_tokens([STEP_MARKER])  # So that text which spells it stays text.
+    mask, added = _content(settings.get("mask_token")), backend.get_added_tokens_decoder().values()
+    # SDAR's mask is not special, so text that spells it would become one.
+    backend.add_special_tokens(
+        [each for each in added if each.content == mask and not each.special]
+    )
     # Base LLaDA ships the chat template of its tuned sibling, without the tokens that it needs.
     header = "<|start_header_id|>"
     if header in str(settings.get("chat_template")) and backend.token_to_id(header) is None:
         del settings["chat_template"]
-    return Tokenizer(backend, settings)
+    return Tokenizer(backend, settings, chat_options)
+
+
+def _content(token: Any) -> str | None:
+    """Returns the text of a token that the settings name, in either of their forms."""
+    return token["content"] if isinstance(token, dict) else token
+
+
+def _respell_mask(backend: tokenizers.Tokenizer, settings: Json) -> None:
+    """Gives the settings the backend's spelling of the mask, since SDAR's files have two."""
+    added = backend.get_added_tokens_decoder()
+    for id_, token in settings.get("added_tokens_decoder", {}).items():
+        if token["content"] == _content(settings.get("mask_token")) and int(id_) in added:
+            spelling = added[int(id_)].content
+            if "mask" in spelling.lower():
+                token["content"] = settings["mask_token"] = spelling
 
 
 def _qwen_backend(folder: Path, settings: Json) -> tokenizers.Tokenizer:

@@ -1,4 +1,4 @@
-"""Converts a Llama, Qwen, phi-4, Dream, LLaDA or reward-model checkpoint to Orbax.
+"""Converts a checkpoint of any supported family, or a LoRA adapter of one, to Orbax.
 
 dlmjax convert --source=GSAI-ML/LLaDA-8B-Instruct --out=ckpt/llada
 """

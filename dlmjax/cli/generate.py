@@ -28,9 +28,11 @@ class Options:
     seed: int = setting(0, "The sampling seed.")
     stop: list[str] | None = setting(None, "A string that ends the answer.")
     steps: int | None = setting(
-        None, "Diffusion: steps in all (LLaDA 2.0: a block). Default: one a token."
+        None, "Diffusion: steps in all (LLaDA 2.0, SDAR: a block). Default: one a token."
     )
-    block_length: int | None = setting(None, "Diffusion: tokens a block. Default: one block.")
+    block_length: int | None = setting(
+        None, "Diffusion: tokens a block. Default: one block (LLaDA 2.0: 32, SDAR: 4)."
+    )
     threshold: float | None = setting(None, "Diffusion: fill by confidence, in place of --steps.")
     cache: str | None = setting(None, "Diffusion: none (the default), prefix or dual.")
     factor: float | None = setting(None, "Diffusion: fill by Fast-dLLM's factor rule, as in 1.")

@@ -73,6 +73,14 @@ class RandomConfidence:
 
 
 @dataclass(frozen=True)
+class EqualConfidence:
+    """The same for every token: positions are filled from the left, as ties are."""
+
+    def __call__(self, proposal: Proposal) -> Score:
+        return jnp.zeros(())
+
+
+@dataclass(frozen=True)
 class Perturbed:
     """Draws the positions to fill from softmax(confidence / temperature): Dream's `alg_temp`."""
 

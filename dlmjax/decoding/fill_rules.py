@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from dlmjax.errors import require, require_count, require_type
-from dlmjax.kernels.arrays import ranks
+from dlmjax.kernels.arrays import ceil_div, ranks
 
 Choice = Bool[Array, "block"]
 
@@ -42,6 +42,8 @@ class Block(NamedTuple):
     """The same for the next block, if the rule `looks_ahead`. The last block's are arbitrary."""
     blanks: Any = None
     """For a `Canvas`, how many positions a schedule spreads over its steps. None is all."""
+    blocks: Any = 1
+    """How many blocks the rollout has, those without masks included."""
 
     def best(self, count: Int[Array, ""] | int) -> Choice:
         """Marks the `count` most confident masked positions. Ties go to the left."""
@@ -161,6 +163,42 @@ class LeftmostThen:
 
     def __call__(self, block: Block) -> Choice:
         return jnp.where(block.passes == 0, jnp.arange(len(block.masked)) == 0, self.rule(block))
+
+
+@dataclass(frozen=True)
+class RoundedShares:
+    """Fills a block's masks over its steps left, rounded, as dllm's MDLM sampler does.
+
+    The blocks share `steps` equally, rounded up. A step that fills nothing is not counted.
+    """
+
+    steps: int
+
+    def __post_init__(self) -> None:
+        require_count("steps", self.steps, MAX_STEPS)
+
+    @staticmethod
+    def counts(size: int, steps: int) -> np.ndarray:
+        """Returns how many positions each pass fills, with a row for 0 to `size` masks."""
+        masks, counts = np.arange(size + 1), np.zeros((size + 1, steps), np.int32)
+        # The authors' own arithmetic, since float32 decides which way a half is rounded.
+        times = 1 - (1 - np.arange(steps, -1, -1, dtype=np.float32) / np.float32(steps))
+        for step, (now, then) in enumerate(pairwise(times)):
+            counts[:, step] = np.round(masks * (1 - float(then / now)))
+            masks -= counts[:, step]
+        return np.take_along_axis(counts, np.argsort(counts == 0, axis=1, kind="stable"), axis=1)
+
+    def __call__(self, block: Block) -> Choice:
+        size = len(block.masked)
+        # From a step a position on, every pass fills one.
+        steps = jnp.minimum(ceil_div(self.steps, block.blocks), size)
+        possible = [block.blocks] if isinstance(block.blocks, int) else range(1, self.steps + 1)
+        options = sorted({min(ceil_div(self.steps, blocks), size) for blocks in possible})
+        table = np.zeros((len(options), size + 1, options[-1]), np.int32)
+        for counts, option in zip(table, options, strict=True):
+            counts[:, :option] = self.counts(size, option)
+        place = jnp.sum(np.array(options) < steps), jnp.sum(~block.given), block.passes
+        return block.best(jnp.asarray(table)[place])
 
 
 @dataclass(frozen=True)

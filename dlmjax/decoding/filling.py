@@ -16,6 +16,7 @@ from dlmjax.decoding.rollout import GIVEN, UNFILLED, Rollout
 from dlmjax.decoding.samplers import Diffusion
 from dlmjax.decoding.stateful_rules import RevisingRule, Revision, StatefulRule
 from dlmjax.errors import require
+from dlmjax.kernels.arrays import ceil_div
 
 
 class _Change(NamedTuple):
@@ -123,8 +124,18 @@ def _propose_block(
         logits=logits,
         next_logits=next_logits,
         blanks=size,
+        blocks=_block_count(sampler, rollout),
     )
     return block, log_probs, ~is_finite.all() | jnp.any(masked & jnp.isnan(confidence))
+
+
+def _block_count(sampler: Diffusion, rollout: Rollout) -> Int[Array, ""] | int:
+    """Counts a rollout's blocks, as a plain number where all rollouts have as many."""
+    if sampler.counts_from_start:
+        return ceil_div(rollout.end, sampler.block)
+    if rollout.tail is None or sampler.block_length is None:
+        return sampler.span // sampler.block
+    return ceil_div(rollout.end - rollout.prompt_length, sampler.block)
 
 
 def _propose(

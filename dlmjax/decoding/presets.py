@@ -1,9 +1,10 @@
 """The published diffusion samplers, under their authors' names for the settings.
 
-Like the originals, all but `llada2` and `llada21` fill the whole canvas.
+Like the originals, all but `llada2`, `llada21` and `sdar` fill the whole canvas.
 Replace `stop` to end a rollout with its text.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from dlmjax.decoding import confidences
@@ -16,6 +17,7 @@ from dlmjax.decoding.fill_rules import (
     OneAtATime,
     Quota,
     RandomSchedule,
+    RoundedShares,
     Threshold,
     ThresholdOrQuota,
 )
@@ -26,6 +28,8 @@ from dlmjax.models.config import ModelConfig
 
 EDITING_THRESHOLD = 0.9
 """LLaDA 2.1's default."""
+SDAR_THRESHOLD = 0.85
+"""The default of SDAR's script."""
 
 _WHOLE_CANVAS = Stop(early=False)
 
@@ -38,6 +42,11 @@ _DREAM_CONFIDENCES: dict[str, confidences.Confidence] = {
 _LLADA_CONFIDENCES: dict[str, confidences.Confidence] = {
     "low_confidence": confidences.ModelProbability(),
     "random": confidences.RandomConfidence(),
+}
+_SDAR_CONFIDENCES: dict[str, confidences.Confidence] = {
+    "low_confidence_dynamic": confidences.DrawProbability(),
+    "low_confidence_static": confidences.DrawProbability(),
+    "sequential": confidences.EqualConfidence(),
 }
 
 
@@ -234,12 +243,89 @@ def llada21(
     return replace(sampler, fill=fill, stop=Stop(early=eos_early_stop))
 
 
+def sdar(
+    *,
+    length: int = 128,
+    block_length: int = 4,
+    steps: int | None = None,
+    remasking: str = "low_confidence_dynamic",
+    threshold: float | None = SDAR_THRESHOLD,
+    stop_ids: Sequence[int] = (),
+    temperature: float = 0.0,
+    top_p: float = 1.0,
+    top_k: int | None = None,
+    cache: CacheKind = "blocks",
+) -> Diffusion:
+    """Returns SDAR's sampler. `steps` is the most a block, by default one a token."""
+    require_choice("remasking", remasking, _SDAR_CONFIDENCES)
+    require_count("block_length", block_length)
+    if threshold is None or remasking != "low_confidence_dynamic":
+        threshold = 1.0  # No confidence is over it, which leaves the quota.
+    draw = Draw(temperature, top_p, top_k)
+    return Diffusion(
+        length=length,
+        block_length=block_length,
+        draw=draw if temperature else Draw(),
+        confidence=_SDAR_CONFIDENCES[remasking],
+        fill=ThresholdOrQuota(threshold, block_length if steps is None else steps),
+        cache=cache,
+        stop=Stop(ids=stop_ids),
+        aligned=True,
+        end_check="block",
+    )
+
+
+def mdlm(
+    *,
+    length: int = 128,
+    block_length: int | None = None,
+    steps: int | None = None,
+    temperature: float = 0.0,
+    cfg_scale: float = 0.0,
+    remasking: str = "low_confidence",
+) -> Diffusion:
+    """Returns dllm's MDLM sampler. `steps` is the total over all blocks, by default one a token."""
+    require_choice("remasking", remasking, _LLADA_CONFIDENCES)
+    return Diffusion(
+        length=length,
+        block_length=block_length,
+        draw=Draw(temperature),
+        confidence=_LLADA_CONFIDENCES[remasking],
+        fill=OneAtATime() if steps is None else RoundedShares(steps),
+        guidance=cfg_scale,
+        stop=_WHOLE_CANVAS,
+        uneven=True,
+    )
+
+
+def mdlm_infill(
+    *,
+    block_length: int | None = None,
+    steps: int | None = None,
+    temperature: float = 0.0,
+    cfg_scale: float = 0.0,
+    remasking: str = "low_confidence",
+) -> Diffusion:
+    """Returns `mdlm` for a `Canvas`, all of which it cuts into blocks, given text included."""
+    sampler = mdlm(
+        block_length=block_length,
+        steps=steps,
+        temperature=temperature,
+        cfg_scale=cfg_scale,
+        remasking=remasking,
+    )
+    return replace(sampler, from_start=block_length is not None)
+
+
 def greedy(config: ModelConfig, length: int = 64) -> Sampler:
     """Returns the family's own sampler at temperature 0, ending with its text."""
     if config.causal:
         return Autoregressive(length=length)
     if config.attention_block:
-        return llada2(length=length)
+        preset = sdar if config.own_sampler == "sdar" else llada2
+        return preset(length=length, block_length=config.attention_block)
+    if config.own_sampler == "mdlm":
+        return replace(mdlm(length=length), stop=Stop())
     sampler = dream(length=length) if config.shifted else llada(length=length, block_length=length)
     return replace(sampler, stop=Stop())
 

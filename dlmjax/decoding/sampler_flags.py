@@ -86,7 +86,7 @@ class SamplerFlags:
     def build(self, config: ModelConfig) -> Sampler:
         """Returns the sampler, ending with its text. By default it is greedy, in one block.
 
-        LLaDA 2.0 has its own blocks and exact cache by default.
+        LLaDA 2.0 and SDAR have their own blocks and exact cache by default.
         """
         self.check(config)
         draw = Draw(**self.given("temperature", "top_p", "top_k"), top_k_first=not config.shifted)
@@ -107,8 +107,12 @@ class SamplerFlags:
         length = Diffusion.length if self.length is None else self.length
         given = self.given("block_length", "cache", *(() if self.rule else ("threshold", "steps")))
         if config.attention_block:
-            steps = given.get("block_length", config.attention_block)
-            return presets.llada2(length=length, **{"steps": steps} | given)
+            block = given.setdefault("block_length", config.attention_block)
+            preset = presets.sdar if config.own_sampler == "sdar" else presets.llada2
+            return preset(length=length, **{"steps": block} | given)
+        is_plain = not self.rule and self.threshold is None and self.cache in (None, "none")
+        if config.own_sampler == "mdlm" and is_plain:
+            return presets.mdlm(length=length, **self.given("block_length", "steps"))
         blocks: dict[str, Any] = {"length": length, "block_length": length, "cache": "none"} | given
         if not config.shifted:
             blocks.setdefault("threshold", None)

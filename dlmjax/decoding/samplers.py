@@ -10,7 +10,7 @@ from dlmjax.decoding.draws import Draw
 from dlmjax.decoding.fill_rules import FillRule, LeftmostThen, Quota, Threshold
 from dlmjax.decoding.stateful_rules import RevisingRule, StatefulRule
 from dlmjax.errors import require, require_choice, require_count, require_type
-from dlmjax.kernels.arrays import ceil_div
+from dlmjax.kernels.arrays import round_up
 from dlmjax.models.config import ModelConfig
 
 CacheKind = Literal["none", "prefix", "dual", "blocks"]
@@ -125,6 +125,10 @@ class Diffusion:
     stop: Stop = field(default_factory=Stop)
     aligned: bool = False
     """Whether blocks count from the start of the prompt, as LLaDA 2.0's attention does."""
+    uneven: bool = False
+    """Whether the last block may be short, so that `block_length` need not divide `length`."""
+    from_start: bool = False
+    """Whether uneven blocks count from the start of the prompt, though attention has no blocks."""
     end_check: EndCheck = "pass"
     """A settled end token stops the work after any pass, after one that wrote an end token or
     finished a block, or only after the block."""
@@ -137,8 +141,16 @@ class Diffusion:
         _check_shared_settings(self)
         require_count("block_length", self.block)
         require(
-            self.aligned or self.length % self.block == 0,
+            self.aligned or self.uneven or self.length % self.block == 0,
             f"block_length {self.block} must divide length {self.length}",
+        )
+        require(
+            not self.uneven or (self.cache == "none" and not self.aligned),
+            "uneven blocks are not aligned, and take no cache",
+        )
+        require(
+            not self.from_start or (self.uneven and self.block_length),
+            "from_start needs uneven blocks and a block_length",
         )
         caches = ("none", "blocks") if self.aligned else ("none", "prefix", "dual")
         require_choice("cache", self.cache, caches)
@@ -178,9 +190,14 @@ class Diffusion:
         return self.length if self.block_length is None else self.block_length
 
     @property
+    def counts_from_start(self) -> bool:
+        """Whether the first block may hold the end of the prompt."""
+        return self.aligned or self.from_start
+
+    @property
     def span(self) -> int:
         """The most positions in a rollout's blocks."""
-        return (ceil_div(self.length, self.block) + 1) * self.block if self.aligned else self.length
+        return round_up(self.length, self.block) + self.block * self.counts_from_start
 
     @property
     def passes_per_block(self) -> int | None:
@@ -190,7 +207,9 @@ class Diffusion:
 
     def origin(self, prompt_length: Any) -> Any:
         """Returns where the first block starts."""
-        return prompt_length - prompt_length % self.block if self.aligned else prompt_length
+        return (
+            prompt_length - prompt_length % self.block if self.counts_from_start else prompt_length
+        )
 
     def end(self, prompt_length: Any) -> Any:
         """Returns where the last block ends."""
@@ -209,7 +228,7 @@ class Diffusion:
         require(
             self.aligned == bool(config.attention_block),
             f"{name} {'does not attend' if self.aligned else 'attends'} block by block, so its "
-            f"sampler must have aligned={not self.aligned}; the llada2 preset is aligned",
+            f"sampler must have aligned={not self.aligned}; llada2 and sdar are aligned",
         )
         mask_id = config.mask_id if self.mask_id is None else self.mask_id
         require(

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, replace
 
 from dlmjax.decoding.draws import Draw
+from dlmjax.decoding.presets import SDAR_THRESHOLD
 from dlmjax.decoding.sampler_flags import SamplerFlags
 from dlmjax.decoding.samplers import Sampler
 from dlmjax.methods.prompts import Prompter
+from dlmjax.models.config import ModelConfig
 
 DEFAULT_DRAW = Draw(0.7, top_p=0.95)
 SHORT_LENGTH = 64
@@ -40,8 +42,12 @@ class Sampling(SamplerFlags):
         )
         in_blocks = replace(defaults, block_length=_BLOCK_LENGTH, cache="prefix")
         if config.attention_block:
-            defaults = replace(in_blocks, threshold=_LLADA2_THRESHOLD, cache="blocks")
-        elif config.shifted:
+            defaults = replace(defaults, block_length=config.attention_block, cache="blocks")
+            if config.own_sampler == "sdar":  # Its authors' script draws with no filter.
+                defaults = replace(defaults, threshold=SDAR_THRESHOLD, temperature=1.0, top_p=1.0)
+            else:
+                defaults = replace(defaults, threshold=_LLADA2_THRESHOLD)
+        elif has_no_blocks(config):
             defaults = in_blocks if flags.rule or flags.threshold is not None else defaults
         elif not config.causal:
             published = _LLADA_BY_TASK.get(task.name, _LLADA_OTHERWISE)
@@ -50,13 +56,19 @@ class Sampling(SamplerFlags):
             defaults = replace(defaults, threshold=None if flags.steps else threshold)
         if flags.rule:  # It has its own default threshold, if it reads one.
             defaults = replace(defaults, threshold=None)
-        if flags.given("kl_threshold", "editing_threshold") and defaults.cache == "prefix":
+        is_exact = config.own_sampler or flags.given("kl_threshold", "editing_threshold")
+        if is_exact and defaults.cache == "prefix":
             defaults = replace(defaults, cache="none")  # Their authors use no stale cache.
         return replace(defaults, **flags.given(*vars(flags)))
 
     def sampler(self, prompter: Prompter) -> Sampler:
         """Returns the family's own sampler, ending with its text."""
         return self.resolved(prompter).build(prompter.checkpoint.config)
+
+
+def has_no_blocks(config: ModelConfig) -> bool:
+    """Says whether a diffusion model's own sampler is one block, unless a rule is chosen."""
+    return config.shifted or config.own_sampler == "mdlm"
 
 
 def default_sampler(prompter: Prompter, samples: int) -> Sampler:

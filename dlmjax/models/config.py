@@ -20,6 +20,24 @@ class ExpertsConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
+class RopeScaling:
+    """How rotary embeddings are slowed, so that they reach a longer context."""
+
+    kind: str
+    """`linear` slows every pair of channels. `llama3` and `yarn` spare the fast ones."""
+    factor: float
+    original_context: int = 0
+    slow_turns: float = 0.0
+    """A pair that makes fewer turns in the original context is slowed by the whole factor."""
+    fast_turns: float = 0.0
+    """One that makes more is not slowed. Those between are blended."""
+    magnitude: float = 1.0
+    """What YaRN multiplies queries and keys by."""
+    truncate: bool = True
+    """Whether YaRN's blend begins and ends at whole pairs."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelConfig:
     """A transformer's sizes and traits. It is static: each config has its own programs."""
 
@@ -43,17 +61,22 @@ class ModelConfig:
     """Whether the head gives two logits, for a wrong and a right step, in place of tokens."""
     value_head: bool = False
     """Whether that head gives a single value instead, as AceCodeRM's does."""
+    plain_lines: bool = False
+    """Whether a reward model reads lines with no chat template, as Skywork's does."""
     qk_norm: bool = False
     rotary_share: float = 1.0
+    rope_scaling: RopeScaling | None = None
     attention_block: int | None = None
     """Set where a position sees only its own block and earlier ones, as in LLaDA 2.0."""
+    own_sampler: str | None = None
+    """A diffusion model's preset, where its maths does not imply that: `sdar` or `mdlm`."""
     experts: ExpertsConfig | None = None
     fp8: bool = False
     """Whether the layers' matrices are held, and multiplied, in eight bits."""
 
     @property
     def causal(self) -> bool:
-        return self.mask_id is None and self.attention_block is None
+        return (self.mask_id, self.attention_block, self.own_sampler) == (None, None, None)
 
     @property
     def qkv_widths(self) -> tuple[int, int, int]:

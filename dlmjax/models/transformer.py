@@ -16,6 +16,7 @@ from dlmjax.models.attention import Cache, Heads, KeysValues, Scalar
 from dlmjax.models.config import ExpertsConfig, ModelConfig
 from dlmjax.models.experts import Experts
 from dlmjax.models.parts import Hidden, Linear, RMSNorm
+from dlmjax.models.rope import rope_frequencies
 
 Ids = Int[Array, "positions"]
 Rotation = tuple[Array, Array]
@@ -196,11 +197,13 @@ def _rotation(positions: Ids, config: ModelConfig) -> Rotation:
     A head's first run of channels turns, and no other.
     """
     rotated = int(config.head_width * config.rotary_share)
-    exponents = np.arange(0, rotated, 2, dtype=np.float32) / rotated
     frequencies = np.zeros((config.head_width // rotated, 1, rotated // 2), np.float32)
-    frequencies[0] = 1 / np.float32(config.rope_theta) ** exponents
+    frequencies[0] = rope_frequencies(config.rope_theta, rotated, config.rope_scaling)
     angles = positions[:, None, None, None, None] * frequencies
-    return jnp.cos(angles), jnp.sin(angles) * np.array([[-1], [1]], np.float32)
+    cos, sin = jnp.cos(angles), jnp.sin(angles) * np.array([[-1], [1]], np.float32)
+    if scaling := config.rope_scaling:
+        return cos * scaling.magnitude, sin * scaling.magnitude
+    return cos, sin
 
 
 def _rotate(heads: Heads, rotation: Rotation) -> Heads:

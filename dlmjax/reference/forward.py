@@ -7,6 +7,7 @@ so that it can run beside the transformers that such code needs.
 
 from __future__ import annotations  # --python may be older than dlmjax's.
 
+import importlib.util
 import json
 import sys
 from pathlib import Path
@@ -27,6 +28,8 @@ def main(folder: Path) -> None:
             f"{sys.executable} has transformers {transformers.__version__}, and the checkpoint's "
             "code was written for 4; leave out --python, and dlmjax provides that"
         )
+    if "adapter" in request and importlib.util.find_spec("peft") is None:
+        sys.exit(f"{sys.executable} needs peft to run a LoRA adapter: pip install peft")
     config = transformers.AutoConfig.from_pretrained(source, **options)
     if request["trust_remote_code"]:
         transformers.dynamic_module_utils.get_class_from_dynamic_module(
@@ -34,7 +37,7 @@ def main(folder: Path) -> None:
         )
     if request["text"] is not None:
         loader = getattr(transformers, request["tokenizer_class"])
-        tokenizer = loader.from_pretrained(source, **options)
+        tokenizer = loader.from_pretrained(request.get("tokenizer_source", source), **options)
         result["ids"] = np.array(tokenizer(request["text"])["input_ids"])
     if "passes" in request:
         if request["block_length"]:  # LLaDA 2.0's eager attention misreads an additive mask.
@@ -44,9 +47,18 @@ def main(folder: Path) -> None:
         model = getattr(transformers, request["auto_class"]).from_pretrained(
             source, config=config, use_safetensors=True, torch_dtype=torch.float32, **options
         )
+        if "adapter" in request:
+            model = _with_adapter(model, request["adapter"], request["vocab_size"])
         for number, (ids, rows) in enumerate(request["passes"]):
             result[f"logits_{number}"] = _logits(model, ids, request["block_length"])[rows]
     np.savez(folder / "result.npz", **result)
+
+
+def _with_adapter(model: Any, folder: str, vocab_size: int) -> Any:
+    """Returns the model as it was trained: with its adapter beside it, and not merged."""
+    if len(model.get_input_embeddings().weight) != vocab_size:
+        model.resize_token_embeddings(vocab_size, mean_resizing=False)
+    return importlib.import_module("peft").PeftModel.from_pretrained(model, folder)
 
 
 @torch.no_grad()

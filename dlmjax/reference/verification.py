@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dlmjax.checkpoints.adapters import Adapter
 from dlmjax.checkpoints.checkpoint import RECEIPT_FILE, Checkpoint, open_checkpoint
-from dlmjax.checkpoints.sources import locate
+from dlmjax.checkpoints.sources import Source, locate
+from dlmjax.checkpoints.tokenizer import read_tokenizer
 from dlmjax.decoding import presets
 from dlmjax.decoding.samplers import Diffusion, Stop
 from dlmjax.errors import DlmjaxError, require, require_choice, require_count
@@ -97,6 +99,10 @@ def _request(checkpoint: Checkpoint, reference: Reference, text: str | None) -> 
         source = locate(name)
     except DlmjaxError as error:
         raise DlmjaxError(f"give the original checkpoint as --reference: {error}") from error
+    adapter = None
+    if source.is_adapter:
+        adapter, name = source, Adapter(source).base
+        source = locate(name)
     is_converted = (source.folder / RECEIPT_FILE).exists()
     require(not is_converted, f"{name} is converted; --reference must be the original")
     family, hub = checkpoint.family, read_json(source.folder / "config.json")
@@ -126,7 +132,17 @@ def _request(checkpoint: Checkpoint, reference: Reference, text: str | None) -> 
         "needs_transformers_4": needs_code and str(hub.get("transformers_version", 4))[:1] <= "4",
         "text": text,
         "block_length": checkpoint.config.attention_block,
-    }
+    } | (_adapter_request(adapter, checkpoint.config.vocab_size) if adapter else {})
+
+
+def _adapter_request(adapter: Source, vocab_size: int) -> Json:
+    """Returns what forward.py needs in order to put an adapter on its base, with peft."""
+    folder = adapter.folder
+    request: Json = {"adapter": str(folder), "vocab_size": vocab_size}
+    if read_tokenizer(folder):
+        request["tokenizer_source"] = str(folder)
+        request["tokenizer_class"] = _tokenizer_class(folder / "tokenizer_config.json")
+    return request
 
 
 def _tokenizer_class(settings: Path) -> str:

@@ -33,6 +33,8 @@ def mark(
 ) -> MarkedTrace:
     """Renders a question and its steps as this kind of reward model reads them."""
     require(not isinstance(steps, str), "steps must be a list of texts")
+    if config.plain_lines:
+        return mark_plain_lines(tokenizer, question, steps)
     return (mark_lines if config.value_head else mark_steps)(tokenizer, question, steps)
 
 
@@ -44,6 +46,23 @@ def mark_lines(tokenizer: Tokenizer, question: str, lines: Sequence[str]) -> Mar
         ids += tokenizer.encode(line + "\n", start=False)
         markers.append(len(ids) - 1)
     return MarkedTrace(ids + closing, markers)
+
+
+def mark_plain_lines(tokenizer: Tokenizer, question: str, steps: Sequence[str]) -> MarkedTrace:
+    """Renders the start token, the question and each line alone, as Skywork's model reads them.
+
+    A step is read at the newline after its last line.
+    """
+    start = tokenizer.named_id("bos_token")
+    if start is None:
+        raise DlmjaxError("the reward model's tokenizer_config.json names no bos_token")
+    ids = [start, *tokenizer.encode(question + "\n", start=False)]
+    newline, markers = tokenizer.encode("\n", start=False)[-1], []
+    for step in steps:
+        for line in step.split("\n"):
+            ids += [*tokenizer.encode(line, start=False), newline]
+        markers.append(len(ids) - 1)
+    return MarkedTrace(ids, markers)
 
 
 def mark_steps(tokenizer: Tokenizer, question: str, steps: Sequence[str]) -> MarkedTrace:
