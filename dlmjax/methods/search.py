@@ -12,7 +12,7 @@ from dlmjax.methods.attempt import Attempt
 from dlmjax.methods.method import Method, ModelName, UnsuitableError
 from dlmjax.methods.prompts import Prompter
 from dlmjax.methods.sample import Sample
-from dlmjax.methods.sampling import Sampling
+from dlmjax.methods.sampling import Sampling, has_no_blocks
 from dlmjax.methods.setup import Setup
 from dlmjax.methods.steps import (
     Scorer,
@@ -35,8 +35,12 @@ _AGGREGATES: dict[str, Callable[[Sequence[float]], float]] = {
 
 
 def sampler_in_blocks(sampling: Sampling, prompter: Prompter) -> Sampler:
-    """Returns the family's sampler. Dream's own has no blocks, so it gets Fast-dLLM's."""
-    if prompter.checkpoint.config.shifted and not sampling.rule and sampling.threshold is None:
+    """Returns the family's sampler. One that has no blocks gives way to Fast-dLLM's."""
+    if (
+        has_no_blocks(prompter.checkpoint.config)
+        and not sampling.rule
+        and sampling.threshold is None
+    ):
         sampling = replace(sampling, threshold=_DREAM_THRESHOLD)
     return sampling.sampler(prompter)
 
