@@ -60,7 +60,7 @@ class Adapter:
     def __init__(self, source: Source) -> None:
         """Reads the settings and the tensors' headers, and refuses all but plain LoRA."""
         self.source, self._path = source, source.folder / ADAPTER_CONFIG
-        self._settings = _PEFT_DEFAULTS | read_json(self._path)
+        self._settings: Json = _PEFT_DEFAULTS | read_json(self._path)
         self._refuse_unimplemented()
         require(
             (source.folder / ADAPTER_FILE).is_file(),
