@@ -69,6 +69,11 @@ class Checkpoint:
         return self.receipt["revision"] if self.receipt else self.source.revision
 
     @property
+    def has_adapter(self) -> bool:
+        """Whether a LoRA adapter is merged into its weights, or was when it was converted."""
+        return bool(self.merge) or "adapter" in (self.receipt or {})
+
+    @property
     def model_name(self) -> str:
         """The name of its repository or folder, or of the one that it was converted from.
 

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
 
 from dlmjax.checkpoints import tensor_files
 from dlmjax.checkpoints.digests import hash_array, hash_pieces
@@ -61,7 +60,7 @@ def vocabulary_tensors(family: Family) -> list[str]:
 def split_weight(weight: np.ndarray, sources: Shapes) -> dict[str, np.ndarray]:
     """Returns views of the hub tensors that one of our weights is made of."""
     ends = np.cumsum([shape[0] for shape in sources.values()])
-    rows = np.reshape(weight, (-1, *next(iter(sources.values()))[1:]))
+    rows = np.reshape(np.asarray(weight), (-1, *next(iter(sources.values()))[1:]))
     return dict(zip(sources, np.split(rows, ends[:-1]), strict=True))
 
 
@@ -147,16 +146,6 @@ class HubWeights:
             return parts[0]
         is_mixed = len({part.dtype for part in parts}) > 1
         return np.concatenate(parts, dtype=np.float32 if is_mixed else None)
-
-
-def write_hub_weights(folder: Path, weights: Weights, config: ModelConfig, family: Family) -> None:
-    """Splits our weights into the family's tensors, and writes them as one file."""
-    tensors: dict[str, np.ndarray] = {}
-    for name, sources in tensor_table(config, family).items():
-        tensors |= split_weight(np.asarray(weights[name]), sources)
-    safetensors.numpy.save_file(tensors, folder / SINGLE_FILE, metadata={"format": "pt"})
-    # safetensors makes its files private, whatever the umask.
-    (folder / SINGLE_FILE).chmod(folder.stat().st_mode & 0o666)
 
 
 def indexed_files(folder: Path) -> list[str]:
