@@ -37,7 +37,9 @@ def perturb(parameters):
         (True, 99, {"target_modules": ["v_proj"]}),
     ],
 )
-def test_an_adapter_and_its_conversion_give_pefts_logits(is_tied, vocab_size, settings, tmp_path):
+def test_an_adapter_and_its_conversion_and_export_give_pefts_logits(
+    is_tied, vocab_size, settings, tmp_path
+):
     peft = pytest.importorskip("peft")
     sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "vocab_size": 97}
     heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
@@ -55,8 +57,9 @@ def test_an_adapter_and_its_conversion_give_pefts_logits(is_tied, vocab_size, se
     [ids] = mixed_prompts([37], vocab_size)
     expected = tuned(torch.tensor([ids])).logits[0].detach().numpy()
     dlmjax.convert(tmp_path / "adapter", tmp_path / "converted")
+    dlmjax.export(tmp_path / "adapter", tmp_path / "exported")
     names = "adapter", "converted", "base"
-    for name in names[:2]:
+    for name in (*names[:2], "exported"):
         logits = dlmjax.load(tmp_path / name, dtype="float32").logits(ids)
         np.testing.assert_allclose(logits, expected, 0, 2e-4)
     adapter, converted, base = (open_checkpoint(tmp_path / name) for name in names)

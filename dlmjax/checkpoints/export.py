@@ -12,13 +12,13 @@ from dlmjax.checkpoints.checkpoint import Checkpoint, parts_of
 from dlmjax.checkpoints.families import Family
 from dlmjax.checkpoints.hub_config import format_config
 from dlmjax.checkpoints.hub_weights import (
-    _NUMPY_DTYPES,
     INDEX_FILE,
     SINGLE_FILE,
     HubWeights,
-    Shapes,
+    split_weight,
     tensor_table,
 )
+from dlmjax.checkpoints.tensor_files import NUMPY_DTYPES
 from dlmjax.checkpoints.tokenizer import Tokenizer
 from dlmjax.errors import DlmjaxError
 from dlmjax.files import Json, read_json, require_vacant, staged, write_json
@@ -47,7 +47,9 @@ def export(
     with staged(out) as draft:
         draft.mkdir()
         write_json(draft / "config.json", format_config(config, family) | (extra_config or {}))
-        _write_shards(draft, (_split(weights[name], shapes) for name, shapes in table.items()))
+        _write_shards(
+            draft, (split_weight(weights[name], shapes) for name, shapes in table.items())
+        )
         tokenizer.save(draft)
 
 
@@ -65,13 +67,13 @@ def export_checkpoint(checkpoint: Checkpoint, out: Path, in_memory: Weights | No
         for _, weights in parts:
             while weights:  # Each is freed once it has been written.
                 name, weight = weights.popitem()
-                own = _split(weight, table[name])
+                own = split_weight(weight, table[name])
                 # Tensors of unlike dtypes were fused in float32.
                 own = {k: v.astype(stored_as.get(k, v.dtype), copy=False) for k, v in own.items()}
                 if in_memory is not None:
                     newest = {
                         k: _newest(own[k], v)
-                        for k, v in _split(in_memory[name], table[name]).items()
+                        for k, v in split_weight(in_memory[name], table[name]).items()
                     }
                     widened.extend(key for key in own if newest[key].dtype != own[key].dtype)
                     own = newest
@@ -80,16 +82,9 @@ def export_checkpoint(checkpoint: Checkpoint, out: Path, in_memory: Weights | No
     with staged(out) as draft:
         draft.mkdir()
         _write_shards(draft, tensors())
-        _write_configs(draft, checkpoint, is_widened=bool(widened))
+        _write_configs(draft, checkpoint, is_widened=bool(widened) or checkpoint.has_adapter)
         if checkpoint.tokenizer is not None:
             _write_tokenizer(draft, checkpoint.tokenizer)
-
-
-def _split(weight: np.ndarray, shapes: Shapes) -> Tensors:
-    """Cuts one of our weights into the tensors that it was fused from."""
-    ends = np.cumsum([shape[0] for shape in shapes.values()])
-    rows = np.reshape(np.asarray(weight), (-1, *next(iter(shapes.values()))[1:]))
-    return dict(zip(shapes, np.split(rows, ends[:-1]), strict=True))
 
 
 def _newest(stored: np.ndarray, in_memory: np.ndarray) -> np.ndarray:
@@ -101,11 +96,13 @@ def _newest(stored: np.ndarray, in_memory: np.ndarray) -> np.ndarray:
 
 def _dtypes(checkpoint: Checkpoint) -> Mapping[str, str]:
     """Returns the dtype that each tensor had in the hub's layout."""
+    if checkpoint.has_adapter:  # Merged weights stay in float32.
+        return {}
     if isinstance(checkpoint.store, HubWeights):
         described = checkpoint.store.describe_tensors()
     else:
         described = (checkpoint.receipt or {}).get("tensors", {})
-    return {name: _NUMPY_DTYPES[tensor["dtype"]] for name, tensor in described.items()}
+    return {name: NUMPY_DTYPES[each["dtype"]] for name, each in described.items() if each["into"]}
 
 
 def _write_shards(folder: Path, groups: Iterable[Tensors]) -> None:
@@ -147,12 +144,12 @@ def _size(tensors: Tensors) -> int:
 
 def _write_configs(folder: Path, checkpoint: Checkpoint, is_widened: bool) -> None:
     """Writes the source's configs, with every token at which dlmjax stops."""
-    source = checkpoint.source.folder
-    config = read_json(source / "config.json")
+    checkpoint.write_configs(folder)
+    config = read_json(folder / "config.json") | {"architectures": [checkpoint.family.architecture]}
     if is_widened:  # transformers would round the weights to the dtype that is stated.
         config |= dict.fromkeys(config.keys() & {"dtype", "torch_dtype"} or ["dtype"], "float32")
     write_json(folder / "config.json", config)
-    stated = source / "generation_config.json"
+    stated = folder / "generation_config.json"
     generation = read_json(stated) if stated.exists() else {}
     generation.pop("_from_model_config", None)  # It would let config.json's end tokens win.
     generation |= {"eos_token_id": sorted(checkpoint.end_ids)} if checkpoint.end_ids else {}
