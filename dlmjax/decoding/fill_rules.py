@@ -42,8 +42,8 @@ class Block(NamedTuple):
     """The same for the next block, if the rule `looks_ahead`. The last block's are arbitrary."""
     blanks: Any = None
     """For a `Canvas`, how many positions a schedule spreads over its steps. None is all."""
-    blocks: Any = 1
-    """How many blocks the rollout has, those without masks included."""
+    blocks: Any = None
+    """For an `uneven` sampler, how many blocks the rollout has, those without masks included."""
 
     def best(self, count: Int[Array, ""] | int) -> Choice:
         """Marks the `count` most confident masked positions. Ties go to the left."""
@@ -189,6 +189,7 @@ class RoundedShares:
         return np.take_along_axis(counts, np.argsort(counts == 0, axis=1, kind="stable"), axis=1)
 
     def __call__(self, block: Block) -> Choice:
+        require(block.blocks is not None, "RoundedShares needs a sampler with uneven=True")
         size = len(block.masked)
         # From a step a position on, every pass fills one.
         steps = jnp.minimum(ceil_div(self.steps, block.blocks), size)

@@ -124,14 +124,14 @@ def _propose_block(
         logits=logits,
         next_logits=next_logits,
         blanks=size,
-        blocks=_block_count(sampler, rollout),
+        blocks=_block_count(sampler, rollout) if sampler.uneven else None,
     )
     return block, log_probs, ~is_finite.all() | jnp.any(masked & jnp.isnan(confidence))
 
 
 def _block_count(sampler: Diffusion, rollout: Rollout) -> Int[Array, ""] | int:
     """Counts a rollout's blocks, as a plain number where all rollouts have as many."""
-    if sampler.counts_from_start:
+    if sampler.from_start:
         return ceil_div(rollout.end, sampler.block)
     if rollout.tail is None or sampler.block_length is None:
         return sampler.span // sampler.block
