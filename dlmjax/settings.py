@@ -249,7 +249,7 @@ class Evaluate(Sized):
     top_k: tuple[int, ...] = _sampling((), "Draw from this many likeliest tokens.")
     threshold: tuple[float, ...] = _sampling((), "Diffusion: fill what is this confident.")
     steps: tuple[int, ...] = _sampling((), "Diffusion: steps in all (LLaDA 2.0: for a block).")
-    block_length: tuple[int, ...] = _sampling((), "Diffusion: tokens a block. Default: 32.")
+    block_length: tuple[int, ...] = _sampling((), "Diffusion: tokens a block. Default: by family.")
     cache: tuple[str, ...] = _sampling((), "Diffusion: none, prefix, dual or LLaDA 2.0's blocks.")
     factor: tuple[float, ...] = _sampling((), RULE_HELP["factor"])
     entropy_bound: tuple[float, ...] = _sampling((), RULE_HELP["entropy_bound"])

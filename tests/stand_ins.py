@@ -7,7 +7,7 @@ import numpy as np
 import tokenizers
 from safetensors.numpy import load_file, save_file
 
-from dlmjax.checkpoints.export import export
+from dlmjax.checkpoints.export import write_checkpoint
 from dlmjax.checkpoints.hub_config import family_of, parse_config
 from dlmjax.checkpoints.tokenizer import Tokenizer
 from dlmjax.models.weights import weight_shapes
@@ -75,7 +75,9 @@ def stand_in(folder, model, tokenizer, **tokenizer_changes):
         experts=config.experts and TINY_EXPERTS.experts,
     )
     weights = {name: np.zeros(shape, np.float32) for name, shape in weight_shapes(config).items()}
-    export(folder, family_of(hub), config, weights, Tokenizer(backend, settings), end_ids(hub))
+    write_checkpoint(
+        folder, family_of(hub), config, weights, Tokenizer(backend, settings), end_ids(hub)
+    )
     if (generation := files / "generation_config.json").exists():
         (folder / generation.name).write_text(json.dumps(end_ids(read(generation))))
     return folder

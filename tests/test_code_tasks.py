@@ -10,7 +10,7 @@ import pytest
 
 from dlmjax import DlmjaxError, Model
 from dlmjax.checkpoints import families
-from dlmjax.checkpoints.export import export
+from dlmjax.checkpoints.export import write_checkpoint
 from dlmjax.cli.main import main
 from dlmjax.grading.code.grading import grade_programs
 from dlmjax.grading.code.programs import has_closed_block, program_in
@@ -213,7 +213,7 @@ def random_models(tmp_path_factory):
     }
     for role, (family, config) in kinds.items():
         model = random_model(replace(config, **sizes))
-        export(home / role, family, model.config, model.weights, tokenizer)
+        write_checkpoint(home / role, family, model.config, model.weights, tokenizer)
     return {role: str(home / role) for role in kinds}
 
 

@@ -19,7 +19,7 @@ from dlmjax.checkpoints.families import FAMILIES, QWEN2
 from dlmjax.cli.main import main
 from dlmjax.models.weights import weight_shapes
 from dlmjax.training.alphabet import build_tokenizer
-from tests.stand_ins import edit_json, edit_tensors
+from tests.stand_ins import edit_json, edit_tensors, read, stand_in
 from tests.support import GOLDEN, ROOT, SMOLLM, TINY, TINY_EXPERTS, random_model
 
 DRAFT = ROOT / "dlmjax" / "bundled" / "small-draft"
@@ -38,10 +38,11 @@ def write_random(folder, family, config):
         name: generator.standard_normal(shape, np.float32).astype(ml_dtypes.bfloat16)
         for name, shape in weight_shapes(config).items()
     }
-    writing.export(folder, family, config, weights, build_tokenizer())
+    writing.write_checkpoint(folder, family, config, weights, build_tokenizer())
     return folder
 
 
+@pytest.mark.filterwarnings("ignore:.*is run as an MDLM model")
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.architecture)
 def test_a_round_trip_gives_the_same_bytes_in_every_family(family, tmp_path, monkeypatch):
     has_experts = "experts.count" in family.config_keys
@@ -101,6 +102,19 @@ def test_smollm2_comes_back_with_its_tensors_and_its_chat_template(tmp_path):
     turn = [{"role": "user", "content": "Why is the sky blue?"}]
     ours, theirs = map(transformers.AutoTokenizer.from_pretrained, (out, SMOLLM))
     assert ours.apply_chat_template(turn) == theirs.apply_chat_template(turn)
+
+
+@pytest.mark.parametrize("stage", ["Base", "Instruct"])
+def test_an_export_is_prompted_as_its_source_is_whatever_its_folder_is_called(stage, tmp_path):
+    source = stand_in(
+        tmp_path / f"Dream-v0-{stage}-7B", f"Dream-v0-{stage}-7B", "Dream-v0-Instruct-7B"
+    )
+    dlmjax.export(source, out := tmp_path / "base-chat")
+    before, after = open_checkpoint(source), open_checkpoint(out)
+    assert after.is_chat == before.is_chat == (stage == "Instruct")
+    assert (after.identity, after.model_name) == (before.identity, source.name)
+    assert read(out / "generation_config.json")["eos_token_id"] == sorted(before.end_ids)
+    assert {"vocab.json", "merges.txt"} <= {path.name for path in out.iterdir()}
 
 
 def test_memory_holds_a_layer_or_two_and_not_the_model(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ import pytest
 import dlmjax
 from dlmjax import Model
 from dlmjax.checkpoints import families
-from dlmjax.checkpoints.export import export
+from dlmjax.checkpoints.export import write_checkpoint
 from dlmjax.cli.main import main
 from dlmjax.training import alphabet
 from tests.support import TINY, random_model
@@ -32,7 +32,7 @@ def home(tmp_path_factory):
     for name, (family, config) in kinds.items():
         tokenizer = alphabet.build_tokenizer()
         del tokenizer._settings["eos_token"]
-        export(home / name, family, config, random_model(config).weights, tokenizer)
+        write_checkpoint(home / name, family, config, random_model(config).weights, tokenizer)
     rows = (json.dumps({"question": text, "answer": "1"}) for text in QUESTIONS)
     (home / "data.jsonl").write_text("\n".join(rows))
     return home

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 FORMAT = 1
 RECEIPT_FILE = "receipt.json"
 TASKS_KEY = "dlmjax_tasks"
+NAME_KEY, CHAT_KEY = "dlmjax_name", "dlmjax_chat"
+"""What an export puts in `config.json`, so that it is prompted and decoded as its source is."""
 PARTS_READ_AHEAD = 4
 """How many layers are read while one is used, each by a thread. Each holds host memory."""
 
@@ -75,7 +77,7 @@ class Checkpoint:
 
     @property
     def model_name(self) -> str:
-        """The name of its repository or folder, or of the one that it was converted from.
+        """The name of its repository or folder, or of the one that it came from.
 
         An adapter's follows its base's, since a name may say what the files do not.
         """
@@ -83,7 +85,8 @@ class Checkpoint:
             return f"{self.merge.base.model_name}+{_folder_name(self.merge.adapter.source)}"
         if self.receipt:
             return self.receipt.get("model_name") or model_name(self.receipt.get("source", ""))
-        return _folder_name(self.source)
+        exported_from = read_json(self.source.folder / "config.json").get(NAME_KEY)
+        return str(exported_from or _folder_name(self.source))
 
     @functools.cached_property
     def is_chat(self) -> bool:
@@ -94,7 +97,9 @@ class Checkpoint:
         """
         if self.tokenizer is None or not self.tokenizer.has_chat_template:
             return False
-        turn_end = self.tokenizer.turn_end_id
+        hub, turn_end = read_json(self.source.folder / "config.json"), self.tokenizer.turn_end_id
+        if isinstance(hub.get(CHAT_KEY), bool):
+            return hub[CHAT_KEY]
         if self.config.scores_steps or turn_end in _stated_end_ids(self.source.folder):
             return True
         if turn_end is not None and turn_end not in self.end_ids:
@@ -102,8 +107,7 @@ class Checkpoint:
         # Only the tokenizer or the family names the turn's end, as for base and tuned models alike.
         names = [self.model_name]
         if turn_end != self.tokenizer.named_id("eos_token"):  # Trainers set that, and not the name.
-            saved_as = read_json(self.source.folder / "config.json").get("_name_or_path")
-            names.insert(0, model_name(str(saved_as)))
+            names.insert(0, model_name(str(hub.get("_name_or_path"))))
         stages = _TRAINING_STAGE.findall(" ".join(names).lower())
         return stages[-1:] != ["base"]
 

@@ -1,6 +1,7 @@
 """Writes hub-layout folders, a layer at a time."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 import tokenizers
 
-from dlmjax.checkpoints.checkpoint import Checkpoint, parts_of
+from dlmjax.checkpoints.checkpoint import CHAT_KEY, NAME_KEY, Checkpoint, parts_of
 from dlmjax.checkpoints.families import Family
 from dlmjax.checkpoints.hub_config import format_config
 from dlmjax.checkpoints.hub_weights import (
@@ -18,6 +19,7 @@ from dlmjax.checkpoints.hub_weights import (
     split_weight,
     tensor_table,
 )
+from dlmjax.checkpoints.sources import locate
 from dlmjax.checkpoints.tensor_files import NUMPY_DTYPES
 from dlmjax.checkpoints.tokenizer import Tokenizer
 from dlmjax.errors import DlmjaxError
@@ -33,7 +35,7 @@ Tensors = dict[str, np.ndarray]
 _SHARD_BYTES = 2**26
 
 
-def export(
+def write_checkpoint(
     out: Path,
     family: Family,
     config: ModelConfig,
@@ -145,7 +147,8 @@ def _size(tensors: Tensors) -> int:
 def _write_configs(folder: Path, checkpoint: Checkpoint, is_widened: bool) -> None:
     """Writes the source's configs, with every token at which dlmjax stops."""
     checkpoint.write_configs(folder)
-    config = read_json(folder / "config.json") | {"architectures": [checkpoint.family.architecture]}
+    config = read_json(folder / "config.json")
+    config |= {"architectures": [checkpoint.family.architecture], NAME_KEY: checkpoint.model_name}
     if is_widened:  # transformers would round the weights to the dtype that is stated.
         config |= dict.fromkeys(config.keys() & {"dtype", "torch_dtype"} or ["dtype"], "float32")
     write_json(folder / "config.json", config)
@@ -153,7 +156,11 @@ def _write_configs(folder: Path, checkpoint: Checkpoint, is_widened: bool) -> No
     generation = read_json(stated) if stated.exists() else {}
     generation.pop("_from_model_config", None)  # It would let config.json's end tokens win.
     generation |= {"eos_token_id": sorted(checkpoint.end_ids)} if checkpoint.end_ids else {}
-    write_json(folder / "generation_config.json", generation)
+    write_json(stated, generation)
+    # The end tokens that are now stated can make a base model look like a chat model.
+    exported = replace(checkpoint, source=locate(folder), receipt=None, merge=None)
+    if exported.is_chat != checkpoint.is_chat:
+        write_json(folder / "config.json", config | {CHAT_KEY: checkpoint.is_chat})
 
 
 def _write_tokenizer(folder: Path, tokenizer: Tokenizer) -> None:

@@ -131,7 +131,7 @@ def _fits(engine: Engine, demand: _Demand, layout: Layout) -> bool:
     group_bytes = memory.cache_bytes(engine.config, engine.dtype, layout.capacity)
     group_bytes += layout.group_size * _slot_bytes(engine, demand, layout.own_capacity)
     total = layout.groups * group_bytes + _prefill_bytes(engine, demand)
-    return bool(memory.count_that_fits(1, total, least=0))
+    return bool(memory.count_that_fits(engine, 1, total, least=0))
 
 
 def _flops(engine: Engine, demand: _Demand, layout: Layout) -> int:
@@ -176,6 +176,7 @@ def _shared_prompts(engine: Engine, demand: _Demand, slots: int, is_asked_for: b
     in_turns, fair_share = ceil_div(demand.samples, _SAMPLES_PER_SLOT), slots // demand.prompts
     wanted_size = min(demand.samples, slots, max(in_turns, fair_share))
     group_size = memory.count_that_fits(
+        engine,
         wanted_size,
         slot_bytes,
         least=wanted_size if is_asked_for else 1,
@@ -183,7 +184,9 @@ def _shared_prompts(engine: Engine, demand: _Demand, slots: int, is_asked_for: b
     )
     wanted_groups = min(demand.prompts, slots // group_size)
     group_bytes = prompt_bytes + group_size * slot_bytes
-    groups = memory.count_that_fits(wanted_groups, group_bytes, least=1, reserved=prefill_bytes)
+    groups = memory.count_that_fits(
+        engine, wanted_groups, group_bytes, least=1, reserved=prefill_bytes
+    )
     return Layout(groups, group_size, own_capacity, 1, demand.prompt_width, demand.prompt_width)
 
 
@@ -197,7 +200,7 @@ def _copied_prompts(engine: Engine, demand: _Demand, slots: int, is_asked_for: b
     # A batch size is a promise only for one prompt's samples, which are meant to run together.
     least = slots if is_asked_for and demand.prompts == 1 else 1
     reserved = _prefill_bytes(engine, demand)
-    slots = memory.count_that_fits(slots, slot_bytes, least=least, reserved=reserved)
+    slots = memory.count_that_fits(engine, slots, slot_bytes, least=least, reserved=reserved)
     most_copies = max(1, slots // min(demand.prompts, _SLOTS_PER_COPY))
     return Layout(slots, 1, 0, min(demand.samples, most_copies), capacity, demand.prompt_width)
 

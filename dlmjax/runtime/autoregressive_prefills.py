@@ -155,7 +155,7 @@ class PrefillPlanner:
         copies = _COPIES_IN_FLIGHT + layout.copies
         each += memory.cache_bytes(engine.config, engine.dtype, copies * self._gathered)
         wanted, _ = extension.shape(engine, 1, layout.groups)
-        return (1 << memory.count_that_fits(wanted, each, least=0).bit_length()) // 2
+        return (1 << memory.count_that_fits(engine, wanted, each, least=0).bit_length()) // 2
 
 
 def _extend(

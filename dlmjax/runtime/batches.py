@@ -58,7 +58,7 @@ def full_pass_shape(
     each += 2 * keeps * memory.cache_bytes(config, engine.dtype, width)  # Two are in flight.
     busy = ceil_div(devices.busy_positions(config), width)
     wanted = min(busy, ceil_div(count, engine.device_count))
-    fitting = memory.count_that_fits(wanted, each, least=1, reserved=reserved)
+    fitting = memory.count_that_fits(engine, wanted, each, least=1, reserved=reserved)
     return Shape(1 << (fitting.bit_length() - 1), width)
 
 

@@ -120,7 +120,7 @@ def _count_that_fits(engine: Engine, sampler: Diffusion, layout: Layout, least: 
     if sampler.cache != "none":  # A pass over some of the slots works on a copy of their caches.
         slot_bytes += 2 * memory.cache_bytes(config, dtype, layout.capacity)
     reserved = memory.fetched_expert_bytes(config, dtype)
-    return memory.count_that_fits(layout.slots, slot_bytes, least=least, reserved=reserved)
+    return memory.count_that_fits(engine, layout.slots, slot_bytes, least=least, reserved=reserved)
 
 
 def _flops(engine: Engine, sampler: Diffusion, layout: Layout, rollouts: int) -> float:

@@ -10,8 +10,7 @@ from dlmjax.kernels.hardware import has_fused_attention, has_hopper_kernels
 from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import fp8_parameter_count, parameter_count
 from dlmjax.runtime import devices, kept_caches
-
-Devices = Sequence[jax.Device]
+from dlmjax.runtime.engine import Engine
 
 # The share of the free memory that batches may take, which leaves room for the estimates' error.
 _USABLE_MEMORY = 0.8
@@ -29,7 +28,7 @@ def weight_bytes(config: ModelConfig, dtype: str) -> int:
 
 
 def require_room(
-    models: Sequence[tuple[str, ModelConfig]], dtype: str, on: Devices | None = None
+    models: Sequence[tuple[str, ModelConfig]], dtype: str, on: Sequence[jax.Device] | None = None
 ) -> None:
     """Refuses models that one device cannot hold at once."""
     kept_caches.release_all()  # They were sized for the memory that was free.
@@ -44,7 +43,7 @@ def require_room(
         )
 
 
-def make_room(on: Devices, needed: int) -> None:
+def make_room(on: Sequence[jax.Device], needed: int) -> None:
     """Releases the kept caches if work of this many bytes might not fit beside them."""
     if needed > devices.free_bytes(on) * _USABLE_MEMORY:
         kept_caches.release_all()
@@ -77,13 +76,13 @@ def fetched_expert_bytes(config: ModelConfig, dtype: str) -> int:
 
 
 def count_that_fits(
-    wanted: int, bytes_each: int, *, least: int, reserved: int = 0, on: Devices | None = None
+    engine: Engine, wanted: int, bytes_each: int, *, least: int, reserved: int = 0
 ) -> int:
     """Returns as many of `wanted` as fit the free memory, or refuses if that is under `least`."""
-    usable = int(devices.free_bytes(on) * _USABLE_MEMORY)
+    usable = int(devices.free_bytes(engine.programs.devices) * _USABLE_MEMORY)
     count = min(wanted, (usable - reserved) // bytes_each)
     if count < least and kept_caches.release_all():
-        return count_that_fits(wanted, bytes_each, least=least, reserved=reserved, on=on)
+        return count_that_fits(engine, wanted, bytes_each, least=least, reserved=reserved)
     if count < least:
         raise DoesNotFitError(
             f"decoding needs about {(reserved + least * bytes_each) / 1e9:.1f} GB and the "

@@ -117,7 +117,7 @@ def _extensions(engine: Engine, readings: Sequence[Reading], pool: Pool) -> Iter
         widest = max(len(own[0].new_ids) for own in queues if own)
         wanted, width = extension.shape(engine, widest, count)
         each = extension.sequence_bytes(engine, width, capacity)
-        size = 1 << (memory.count_that_fits(wanted, each, least=1).bit_length() - 1)
+        size = 1 << (memory.count_that_fits(engine, wanted, each, least=1).bit_length() - 1)
         yield Batch([_take(own, size) for own in queues], Shape(size, width), pool, capacity)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import optax
 
 from dlmjax.checkpoints.checkpoint import TASKS_KEY, open_checkpoint
-from dlmjax.checkpoints.export import export
+from dlmjax.checkpoints.export import write_checkpoint
 from dlmjax.errors import require
 from dlmjax.files import require_vacant
 from dlmjax.models.config import ModelConfig
@@ -47,7 +47,7 @@ def train(recipe: Recipe, out: Path, seed: int = 0) -> dict[str, float]:
     corpus = generate(recipe.generated, recipe.steps, held_out, seed)
     corpus += _from_rollouts(recipe, held_out, seed)
     weights = optimise(recipe, weights, corpus, seed)
-    export(
+    write_checkpoint(
         out,
         recipe.family,
         recipe.config,
