@@ -30,6 +30,11 @@ class Span(NamedTuple):
     def tokens(self) -> int:
         return self.end - self.start
 
+    @property
+    def context(self) -> bytes:
+        """The context's ids, in a form that can be sorted and hashed."""
+        return self.ids[: self.context_length].tobytes()
+
 
 class Term(NamedTuple):
     """One pass. It adds `weight` times the log-probabilities of the `targets` to its pair's sum."""
@@ -40,6 +45,7 @@ class Term(NamedTuple):
     """The outputs that predict the targets."""
     targets: np.ndarray
     weight: float
+    is_greedy_step: bool = False
 
 
 def spans(config: ModelConfig, pair: int, ids: np.ndarray, start: int, end: int) -> list[Span]:
@@ -52,30 +58,35 @@ def spans(config: ModelConfig, pair: int, ids: np.ndarray, start: int, end: int)
     return [Span(pair, ids[:last], start, first, last) for first, last in pairwise(edges)]
 
 
-def pass_length(config: ModelConfig, span: Span) -> int:
-    """Returns the positions in each of a span's passes. A causal one needs no last token."""
-    return len(span.ids) - config.causal
+def causal_term(span: Span) -> Term:
+    """Returns the one pass of an autoregressive likelihood. It needs no last token."""
+    positions = np.arange(span.start, span.end)
+    return Term(span, span.ids[:-1], positions - 1, span.ids[positions], 1.0)
 
 
-def pass_count(config: ModelConfig, span: Span, draws: int) -> int:
+def greedy_step(config: ModelConfig, span: Span, masked: np.ndarray) -> Term:
+    """Returns a pass of greedy decoding with these positions left to fill. It adds nothing."""
+    return _masked_term(config, span, masked, 0.0)._replace(is_greedy_step=True)
+
+
+def pass_count(span: Span, draws: int) -> int:
     """Counts the terms that `terms` yields."""
-    return 1 if config.causal else min(draws, 2**span.tokens - 1)
+    return min(draws, 2**span.tokens - 1)
 
 
 def terms(config: ModelConfig, span: Span, draws: int, seed: int) -> Iterator[Term]:
-    """Yields the passes whose sum is a span's log-likelihood, or an unbiased estimate of it."""
-    positions = np.arange(span.start, span.end)
-    if config.causal:
-        yield Term(span, span.ids[:-1], positions - 1, span.ids[positions], 1.0)
-        return
+    """Yields the passes whose sum is a diffusion model's bound, or an unbiased estimate of it."""
     has_few_masks = 2**span.tokens - 1 <= draws
     masks = _every_mask(span.tokens) if has_few_masks else _drawn_masks(span, draws, seed)
     by_count = _dream_factors(span.tokens) if config.shifted else np.ones(span.tokens)
     for offsets, weight in masks:
-        masked, ids = positions[offsets], span.ids.copy()
-        ids[masked] = config.mask_id
-        rows = masked - config.shifted
-        yield Term(span, ids, rows, span.ids[masked], weight * by_count[len(masked) - 1])
+        yield _masked_term(config, span, span.start + offsets, weight * by_count[len(offsets) - 1])
+
+
+def _masked_term(config: ModelConfig, span: Span, masked: np.ndarray, weight: float) -> Term:
+    ids = span.ids.copy()
+    ids[masked] = config.mask_id
+    return Term(span, ids, masked - config.shifted, span.ids[masked], weight)
 
 
 def _every_mask(tokens: int) -> Iterator[tuple[np.ndarray, float]]:

@@ -1,69 +1,65 @@
-"""Log-likelihoods of continuations: runs the estimators' passes in batches, and sums them."""
+"""Log-likelihoods of continuations: gathers the estimators' terms into passes, and sums them."""
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import chain, islice
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby
 from numbers import Integral, Real
-from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
 
 from dlmjax.errors import require, require_count
-from dlmjax.kernels.arrays import ceil_div, round_up
-from dlmjax.models.config import ModelConfig
-from dlmjax.models.weights import Weights, assemble
-from dlmjax.runtime import batches, devices, estimators, memory, planning
-from dlmjax.runtime.batches import Shape, Started
+from dlmjax.runtime import estimators, likelihood_passes, prefix_trees
 from dlmjax.runtime.engine import Engine
-from dlmjax.runtime.estimators import Term
+from dlmjax.runtime.estimators import Span, Term
+from dlmjax.runtime.likelihood_passes import Reads
 from dlmjax.runtime.pairs import Joined
-from dlmjax.runtime.programs import Call, Program
+from dlmjax.runtime.prefix_trees import Pass
 
 MAX_DRAWS = 1_000_000
-# The most positions that go through the head at once, which bounds the logits in memory.
-_HEAD_ROWS = 256
 
 
-class _Batch(NamedTuple):
-    """One device's sequences, and a flat list of the log-probabilities to read from them."""
+class LogLikelihood(float):
+    """A continuation's natural log-likelihood."""
 
-    ids: Int[Any, "size width"]
-    lengths: Int[Any, "size"]
-    context_lengths: Int[Any, "size"]
-    rows: Int[Any, "chunks head_rows"]
-    """Each read's output, counted through all the sequences."""
-    targets: Int[Any, "chunks head_rows"]
-    reads: Int[Any, ""]
-    """How many are not padding. It is traced, so that other continuations share the program."""
-    cfg_scale: Float[Any, ""] | None
+    is_greedy: bool | None
+    """Whether greedy decoding writes it. For diffusion it is None without `check_greedy`."""
+
+    def __new__(cls, value: float, is_greedy: bool | None = None) -> "LogLikelihood":
+        self = super().__new__(cls, value)
+        self.is_greedy = is_greedy
+        return self
 
 
 def log_likelihoods(
-    engine: Engine, pairs: Sequence[Joined], *, draws: int, cfg_scale: float, seed: int
-) -> list[float]:
+    engine: Engine,
+    pairs: Sequence[Joined],
+    *,
+    draws: int,
+    cfg_scale: float,
+    seed: int,
+    check_greedy: bool,
+) -> list[LogLikelihood]:
     """Returns each continuation's natural log-likelihood, or for diffusion an estimate of it."""
     _check(engine, draws, cfg_scale, seed)
     config = engine.config
     spans = [span for at, pair in enumerate(pairs) for span in estimators.spans(config, at, *pair)]
-    spans.sort(key=lambda span: -len(span.ids))
-    count = sum(estimators.pass_count(config, span, draws) for span in spans)
-    # All are sized now, since a running batch would make the free memory depend on timing.
-    lengths = {estimators.pass_length(config, span) for span in spans}
-    shapes = {length: _shape(engine, length, count, bool(cfg_scale)) for length in lengths}
-    terms = chain.from_iterable(estimators.terms(config, span, draws, seed) for span in spans)
-
+    if config.causal:
+        reads = _causal_reads(engine, spans)
+    else:
+        reads = _diffusion_reads(engine, spans, draws, cfg_scale, seed, check_greedy)
     totals = [0.0] * len(pairs)
-    for batch in batches.fetched(engine, _start(engine, terms, shapes, cfg_scale)):
-        for own, log_probs in zip(batch.items, batch.result, strict=True):
-            ends = np.cumsum([len(term.rows) for term in own], dtype=int)
-            for term, read in zip(own, np.split(log_probs.astype(float), ends), strict=False):
-                totals[term.span.pair] += float(term.weight * read.sum())
+    is_greedy = [True if config.causal or check_greedy else None] * len(pairs)
+    for term, read in reads:
+        totals[term.span.pair] += float(term.weight * read.log_probs.sum(dtype=float))
+        if config.causal:
+            is_missed = not read.is_top.all()
+        else:
+            is_missed = term.is_greedy_step and not read.is_top[read.top_log_probs.argmax()]
+        if is_missed:
+            is_greedy[term.span.pair] = False
     require(np.isfinite(totals).all(), f"{engine.name} gave non-finite logits in {engine.dtype}")
-    return totals
+    return list(map(LogLikelihood, totals, is_greedy))
 
 
 def _check(engine: Engine, draws: int, cfg_scale: float, seed: int) -> None:
@@ -81,72 +77,59 @@ def _check(engine: Engine, draws: int, cfg_scale: float, seed: int) -> None:
         require(config.mask_id is not None, f"{name} needs a tokenizer that names its mask")
 
 
-def _shape(engine: Engine, length: int, count: int, is_guided: bool) -> Shape:
-    config, dtype, copies = engine.config, engine.dtype, 1 + is_guided
-    head = copies * memory.pass_bytes(config, dtype, positions=0, predicted=_head_rows(config))
-    reserved = head + memory.fetched_expert_bytes(config, dtype)
-    return batches.full_pass_shape(engine, length, count, copies=copies, reserved=reserved)
+def _causal_reads(engine: Engine, spans: list[Span]) -> Iterator[tuple[Term, Reads]]:
+    """Reads each span once, from prefix trees."""
+    terms = map(estimators.causal_term, spans)
+    passes = prefix_trees.packed(engine.config, terms, engine.device_count)
+    tree_widths = {each.width for each in passes if each.positions is not None}
+    shapes = {
+        width: likelihood_passes.shape(
+            engine, width, len(passes), is_guided=False, is_tree=width in tree_widths
+        )
+        for width in {each.width for each in passes}
+    }
+    return likelihood_passes.run(engine, passes, shapes, cfg_scale=0)
 
 
-def _head_rows(config: ModelConfig) -> int:
-    return min(_HEAD_ROWS, devices.saturating_positions(config))
+def _diffusion_reads(
+    engine: Engine, spans: list[Span], draws: int, cfg_scale: float, seed: int, check_greedy: bool
+) -> Iterator[tuple[Term, Reads]]:
+    """Reads each span's draws, and follows greedy decoding for as long as it writes the span."""
+    config = engine.config
+    spans = sorted(spans, key=lambda span: (-len(span.ids), span.context))
+    count = sum(estimators.pass_count(span, draws) for span in spans)
+    # All are sized now, since a running batch would make the free memory depend on timing.
+    shapes = {
+        length: likelihood_passes.shape(
+            engine, length, count, is_guided=bool(cfg_scale), is_tree=False
+        )
+        for length in {len(span.ids) for span in spans}
+    }
+
+    def first_terms(span: Span) -> Iterator[Term]:
+        yield from estimators.terms(config, span, draws, seed)
+        if check_greedy:
+            yield estimators.greedy_step(config, span, np.arange(span.start, span.end))
+
+    terms: Iterable[Term] = chain.from_iterable(map(first_terms, spans))
+    while terms:
+        next_steps = []
+        for term, read in likelihood_passes.run(engine, _merged(terms), shapes, cfg_scale):
+            yield term, read
+            surest = read.top_log_probs.argmax()
+            if term.is_greedy_step and read.is_top[surest] and len(term.rows) > 1:
+                masked = np.delete(term.rows, surest) + config.shifted
+                next_steps.append(estimators.greedy_step(config, term.span, masked))
+        terms = next_steps
 
 
-def _start(
-    engine: Engine, terms: Iterator[Term], shapes: dict[int, Shape], cfg_scale: float
-) -> Iterator[Started]:
-    """Starts batches of terms, which come longest first. Each is as wide as its first."""
-    call = partial(_call, engine, cfg_scale)
+def _merged(terms: Iterable[Term]) -> Iterator[Pass]:
+    """Makes one pass of equal sequences, such as a context and one mask for each of its answers.
 
-    def all_shapes() -> Iterator[Call]:
-        return (call(shape, batches.per_device([], engine)) for shape in set(shapes.values()))
-
-    for first in terms:
-        shape = shapes[len(first.ids)]
-        rest = islice(terms, engine.device_count * shape.size - 1)
-        own = batches.per_device([first, *rest], engine)
-        log_probs, seconds = engine.programs.start_timed(call(shape, own), all_shapes)
-        yield Started(own, log_probs, [seconds])
-
-
-def _call(engine: Engine, cfg_scale: float, shape: Shape, terms: Sequence[Sequence[Term]]) -> Call:
-    """Packs each device's terms into the program's arrays."""
-    ids, lengths = planning.padded_batch([[term.ids for term in own] for own in terms], *shape)
-    count, head_rows = engine.device_count, _head_rows(engine.config)
-    rows, targets = np.zeros((2, count, round_up(math.prod(shape), head_rows)), np.int32)
-    context_lengths, reads = np.zeros_like(lengths), np.zeros(count, np.int32)
-    for device, own in enumerate(terms):
-        for number, term in enumerate(own):
-            at = device, slice(reads[device], reads[device] + len(term.rows))
-            rows[at], targets[at] = number * shape.width + term.rows, term.targets
-            context_lengths[device, number] = term.span.context_length
-            reads[device] += len(term.rows)
-    rows, targets = (each.reshape(count, -1, head_rows) for each in (rows, targets))
-    scale = np.full(count, cfg_scale, np.float32) if cfg_scale else None
-    batch = _Batch(ids, lengths, context_lengths, rows, targets, reads, scale)
-    return _LOG_PROBS(engine.weights, batch, config=engine.config)
-
-
-def _log_probs(weights: Weights, batch: _Batch, *, config: ModelConfig) -> Float[Array, "reads"]:
-    """Returns the targets' log-probabilities, applying the head to a chunk of them at a time."""
-    model, copies = assemble(config, weights), [batch.ids]
-    if batch.cfg_scale is not None:
-        in_context = jnp.arange(batch.ids.shape[1]) < batch.context_lengths[:, None]
-        copies.append(jnp.where(in_context, jnp.array(config.mask_id), batch.ids))
-    lengths = jnp.tile(batch.lengths, len(copies))
-    hidden = jax.vmap(model.hidden_states)(jnp.concatenate(copies), lengths)
-    hidden = hidden.reshape(len(copies), -1, config.width)
-
-    def read_chunk(number: Array, log_probs: Array) -> Array:
-        logits = jax.vmap(model.logits)(hidden[:, batch.rows[number]])
-        guided, unguided = logits[0], logits[-1]
-        if batch.cfg_scale is not None:
-            guided = unguided + (batch.cfg_scale + 1) * (guided - unguided)
-        chosen = jnp.take_along_axis(guided, batch.targets[number][:, None], axis=1)[:, 0]
-        return log_probs.at[number].set(chosen - jax.nn.logsumexp(guided, axis=1))
-
-    chunks = ceil_div(batch.reads, batch.rows.shape[1])
-    return jax.lax.fori_loop(0, chunks, read_chunk, jnp.zeros(batch.rows.shape)).ravel()
-
-
-_LOG_PROBS = Program(_log_probs, shared=1, prefers_cublas=True)
+    Nothing more can be shared, since a diffusion model's context attends to what follows it.
+    """
+    for (length, _), alike in groupby(terms, lambda term: (len(term.ids), term.span.context)):
+        equal = defaultdict(list)
+        for term in alike:
+            equal[term.ids.tobytes()].append(term)
+        yield from (Pass(own[0].ids, own, length) for own in equal.values())

@@ -215,19 +215,26 @@ class Model:
             yield from _slots(engine, endings, sampler, bucket, batch_size).run()
 
     def log_likelihood(
-        self, pairs: Sequence[Pair], *, draws: int = 128, cfg_scale: float = 0.0, seed: int = 0
-    ) -> list[float]:
+        self,
+        pairs: Sequence[Pair],
+        *,
+        draws: int = 128,
+        cfg_scale: float = 0.0,
+        seed: int = 0,
+        check_greedy: bool = False,
+    ) -> list[likelihood.LogLikelihood]:
         """Returns the natural log-likelihood of each continuation after its context.
 
         It is exact for an autoregressive model. For diffusion it is an estimate from at most
-        `draws` passes a block, with classifier-free guidance at `cfg_scale`.
+        `draws` passes a block, with classifier-free guidance at `cfg_scale`. Each float has an
+        `is_greedy`, which diffusion finds only with `check_greedy`, since it takes further passes.
         """
         encode = PairEncoder(
             self.name, self.config, self.tokenizer, self.end_ids, self._encoder.ids
         )
         joined, engine = list(map(encode, pairs)), self._engine(self.config)
         return likelihood.log_likelihoods(
-            engine, joined, draws=draws, cfg_scale=cfg_scale, seed=seed
+            engine, joined, draws=draws, cfg_scale=cfg_scale, seed=seed, check_greedy=check_greedy
         )
 
     def score(self, question: str, steps: Sequence[str]) -> list[float]:

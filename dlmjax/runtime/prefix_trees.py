@@ -1,0 +1,118 @@
+"""Packs causal sequences into prefix trees, so that the tokens that they share are computed once.
+
+A tree is laid out depth first, as one sequence in which a token attends only to its ancestors.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, pairwise
+from statistics import median_low
+from typing import NamedTuple
+
+import numpy as np
+
+from dlmjax.kernels.arrays import ceil_div
+from dlmjax.models.config import ModelConfig
+from dlmjax.runtime import devices, planning
+from dlmjax.runtime.batches import common_prefix
+from dlmjax.runtime.estimators import Term
+
+# Attention grows with the square of a tree. So one exceeds its longest sequence by at most this
+# many positions, and by at most this many times the context that it saves.
+_MOST_GROWTH, _MOST_GROWTH_IN_CONTEXTS = 2048, 32
+# In positions: short sequences are packed up to this, or to what keeps the device busy.
+_PACKED_WIDTH = 512
+# Another width is another compilation, so it must save this many busy passes' worth of padding.
+_PASSES_PER_COMPILATION = 8
+
+Family = list[Term]
+"""Terms with one context, which stay in one tree."""
+
+
+class Pass(NamedTuple):
+    """One sequence for the model, and the terms that read its outputs."""
+
+    ids: np.ndarray
+    terms: list[Term]
+    width: int
+    """The least length that it is padded to."""
+    positions: np.ndarray | None = None
+    """In a tree, each token's depth."""
+    subtree_ends: np.ndarray | None = None
+    """In a tree, the index after each token's last descendant."""
+
+
+def packed(config: ModelConfig, terms: Iterable[Term], device_count: int) -> list[Pass]:
+    """Returns passes that hold all the terms, widest first, in few widths."""
+    families = list(_families(terms))
+    saturating, busy = devices.saturating_positions(config), devices.busy_positions(config)
+    sizes = [max(_size(family), min(busy, _PACKED_WIDTH)) for family in families]
+    passes = []
+    for bucket in planning.buckets(sizes):
+        alike = [families[index] for index in sorted(bucket)]
+        # Room for more than one is worth as much as neighbours share, such as a task's shots.
+        shared = [common_prefix(one[-1].ids, other[0].ids) for one, other in pairwise(alike)]
+        wanted = max(map(_size, alike)) + min(median_low(shared or [0]), _MOST_GROWTH)
+        each_device = ceil_div(_size(list(chain(*alike))), device_count)
+        width = planning.causal_width(min(max(wanted, sizes[bucket[0]]), each_device), saturating)
+        trees = [_tree(own) for own in _fill(alike, width)]
+        if all(np.array_equal(each.positions, np.arange(each.width)) for each in trees):
+            # Plain causal attention has a faster kernel.
+            trees = [each._replace(positions=None, subtree_ends=None) for each in trees]
+        passes += trees
+    return _in_few_widths(passes, saturating, _PASSES_PER_COMPILATION * busy)
+
+
+def _families(terms: Iterable[Term]) -> Iterator[Family]:
+    """Groups terms by context, sorted so that those which begin alike are neighbours."""
+    by_context = defaultdict(list)
+    for term in sorted(terms, key=lambda term: term.ids.tobytes()):
+        by_context[term.span.context].append(term)
+    for _, own in sorted(by_context.items()):
+        growth = min(_MOST_GROWTH, _MOST_GROWTH_IN_CONTEXTS * own[0].span.context_length)
+        yield from _fill([[term] for term in own], max(len(term.ids) for term in own) + growth)
+
+
+def _size(terms: Sequence[Term]) -> int:
+    """Counts the tokens in the tree of these terms, taken in this order."""
+    shared = sum(common_prefix(one.ids, other.ids) for one, other in pairwise(terms))
+    return sum(len(term.ids) for term in terms) - shared
+
+
+def _fill(families: Iterable[Family], width: int) -> Iterator[list[Term]]:
+    """Joins neighbouring families for as long as their tree fits the width."""
+    terms: list[Term] = []
+    size = 0
+    for family in families:
+        size += _size(terms[-1:] + family) - _size(terms[-1:])
+        if terms and size > width:
+            yield terms
+            terms, size = [], _size(family)
+        terms += family
+    yield terms
+
+
+def _tree(terms: Sequence[Term]) -> Pass:
+    """Lays out terms as a tree, and points their rows at their tokens' places in it."""
+    ids, positions, subtree_ends = np.zeros((3, _size(terms)), np.int32)
+    path, used, placed = np.zeros(0, int), 0, []
+    for term in terms:
+        shared = common_prefix(ids[path], term.ids)
+        added = len(term.ids) - shared
+        path = np.concatenate([path[:shared], np.arange(used, used + added)])
+        used += added
+        ids[path], positions[path], subtree_ends[path] = term.ids, np.arange(len(path)), used
+        placed.append(term._replace(rows=path[term.rows]))
+    return Pass(ids, placed, len(ids), positions, subtree_ends)
+
+
+def _in_few_widths(passes: list[Pass], saturating: int, least_saving: int) -> list[Pass]:
+    """Sorts passes, and pads each like the one before unless that wastes too many positions."""
+    passes, padded = sorted(passes, key=lambda each: -each.width), []
+    width = 0
+    for done, each in enumerate(passes):
+        own = planning.causal_width(each.width, saturating)
+        if not width or (width - own) * (len(passes) - done) >= least_saving:
+            width = own
+        padded.append(each._replace(width=width))
+    return padded
