@@ -8,9 +8,11 @@ from itertools import combinations
 import jax
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from dlmjax import DlmjaxError
-from dlmjax.runtime import devices, estimators
+from dlmjax.runtime import devices, estimators, likelihood_passes, prefix_trees
 from tests.support import (
     GOLDEN,
     MASK,
@@ -159,3 +161,81 @@ def test_texts_and_ids_give_the_same_value(small_qwen):
 def test_bad_input_is_refused(causal, pairs, options, message):
     with pytest.raises(DlmjaxError, match=message):
         causal.log_likelihood(pairs, **options)
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The passes that are run from now on."""
+    seen, run = [], likelihood_passes.run
+
+    def watched(engine, passes, *arguments, **options):
+        seen.extend(passes := list(passes))
+        return run(engine, passes, *arguments, **options)
+
+    monkeypatch.setattr(likelihood_passes, "run", watched)
+    return seen
+
+
+def test_a_context_and_the_shots_before_it_are_computed_once(causal, passes):
+    shots, first, second = [4] * 20, [5, 6, 7], [8, 9]
+    endings = [[10], [11], [10, 12, 13], [10, 12, 14, 15], [16, 17], [10]]
+    pairs = [(shots + question, ending) for ending in endings for question in (first, second)]
+    values = causal.log_likelihood(pairs)
+    assert sum(len(each.ids) for each in passes) == len(shots + first + second) + 2 * 4
+    expected = [
+        read(causal, (one + other)[:-1], range(len(one) - 1, len(one + other) - 1), other)
+        for one, other in pairs
+    ]
+    assert values == pytest.approx(expected, rel=1e-5)
+
+
+@given(
+    st.lists(st.tuples(*[st.lists(st.integers(1, 3), min_size=1, max_size=40)] * 2), max_size=60)
+)
+def test_in_any_tree_a_read_sees_exactly_its_own_sequence(pairs):
+    terms = [
+        estimators.causal_term(span)
+        for at, (one, other) in enumerate(pairs)
+        for span in estimators.spans(TINY, at, np.int32(one + other), len(one), len(one + other))
+    ]
+    packed, found = prefix_trees.packed(replace(TINY, width=4096), terms, device_count=2), []
+    for each in packed:
+        index = np.arange(len(each.ids))
+        ends = np.full_like(index, len(index)) if each.positions is None else each.subtree_ends
+        for term in each.terms:
+            seen = (index <= term.rows[-1]) & (term.rows[-1] < ends)
+            assert each.ids[seen].tolist() == term.ids.tolist() and len(index) <= each.width
+            assert each.positions is None or each.positions[seen].tolist() == [*range(seen.sum())]
+            found.append(term.span.pair)
+    assert sorted(found) == list(range(len(pairs)))
+
+
+def test_one_pass_of_a_diffusion_model_serves_all_answers_of_one_token(diffusion, passes):
+    values = diffusion.log_likelihood([([1, 2], [id_]) for id_ in range(MASK)], check_greedy=True)
+    expected = np.asarray(jax.nn.log_softmax(diffusion.logits([1, 2, MASK])[2]))[:MASK]
+    assert len(passes) == 1 and values == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["causal", "diffusion", "small_dream"])
+def test_a_continuation_is_greedy_if_greedy_decoding_writes_it(name, request):
+    model, context = request.getfixturevalue(name), [5, 9, 7]
+    config = model.config
+    if config.causal:
+        written = []
+        for _ in range(4):
+            written.append(int(model.logits(context + written)[-1].argmax()))
+    else:
+        written = [config.mask_id] * 4
+        closing = [model.tokenizer.named_id("eos_token")] if config.shifted else []
+        left = set(range(4))
+        while left:
+            logits = model.logits(context + written + closing)[3 - config.shifted :]
+            at = max(left, key=lambda at: jax.nn.log_softmax(logits[at]).max())
+            written[at] = int(logits[at].argmax())
+            left.remove(at)
+    changed = [[*written[:at], (written[at] + 1) % 20, *written[at + 1 :]] for at in range(4)]
+    pairs = [(context, each) for each in (written, *changed)]
+    checked, plain = (model.log_likelihood(pairs, check_greedy=each) for each in (True, False))
+    assert [each.is_greedy for each in checked] == [True, False, False, False, False]
+    assert plain == pytest.approx(checked, rel=1e-5)
+    assert plain[0].is_greedy is (True if config.causal else None)

@@ -21,6 +21,7 @@ COMMANDS = (
     "compute-match",
     "stitch",
     "reproduce",
+    "lm-eval",
     "report",
     "generate",
     "convert",

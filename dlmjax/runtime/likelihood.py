@@ -9,6 +9,7 @@ from numbers import Integral, Real
 import numpy as np
 
 from dlmjax.errors import require, require_count
+from dlmjax.models.config import ModelConfig
 from dlmjax.runtime import estimators, likelihood_passes, prefix_trees
 from dlmjax.runtime.engine import Engine
 from dlmjax.runtime.estimators import Span, Term
@@ -41,8 +42,8 @@ def log_likelihoods(
     check_greedy: bool,
 ) -> list[LogLikelihood]:
     """Returns each continuation's natural log-likelihood, or for diffusion an estimate of it."""
-    _check(engine, draws, cfg_scale, seed)
     config = engine.config
+    check(config, engine.name, draws, cfg_scale, seed)
     spans = [span for at, pair in enumerate(pairs) for span in estimators.spans(config, at, *pair)]
     if config.causal:
         reads = _causal_reads(engine, spans)
@@ -62,8 +63,8 @@ def log_likelihoods(
     return list(map(LogLikelihood, totals, is_greedy))
 
 
-def _check(engine: Engine, draws: int, cfg_scale: float, seed: int) -> None:
-    config, name = engine.config, engine.name
+def check(config: ModelConfig, name: str, draws: int, cfg_scale: float, seed: int) -> None:
+    """Refuses settings with which this model has no likelihood."""
     require(not config.scores_steps, f"{name} is a reward model: it gives text no likelihood")
     require_count("draws", draws, MAX_DRAWS)
     require(isinstance(seed, Integral), f"seed must be a whole number, not {seed!r}")
