@@ -201,11 +201,11 @@ def test_in_any_tree_a_read_sees_exactly_its_own_sequence(pairs):
     packed, found = prefix_trees.packed(replace(TINY, width=4096), terms, device_count=2), []
     for each in packed:
         index = np.arange(len(each.ids))
-        ends = np.full_like(index, len(index)) if each.positions is None else each.subtree_ends
+        positions, ends = each.tree or (index, len(index))
         for term in each.terms:
             seen = (index <= term.rows[-1]) & (term.rows[-1] < ends)
             assert each.ids[seen].tolist() == term.ids.tolist() and len(index) <= each.width
-            assert each.positions is None or each.positions[seen].tolist() == [*range(seen.sum())]
+            assert positions[seen].tolist() == [*range(seen.sum())]
             found.append(term.span.pair)
     assert sorted(found) == list(range(len(pairs)))
 

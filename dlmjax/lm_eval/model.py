@@ -82,6 +82,8 @@ class DlmjaxLM(TemplateLM):
         self._estimator: Json = {"draws": draws, "cfg_scale": cfg_scale, "seed": seed}
         self._cache: MutableMapping[str, Any] | None = None
         code_tasks.sandbox_code_eval()
+        # lm-eval would fork for its error bars, which can deadlock beside JAX's threads.
+        os.environ.setdefault("DISABLE_MULTIPROC", "1")
 
     @functools.cached_property
     def model(self) -> Model:
@@ -258,12 +260,12 @@ class DlmjaxLM(TemplateLM):
 
     def _identity(self) -> str:
         """Returns a digest of all of the model that decides its answers."""
-        if isinstance(self._source, Checkpoint):
-            return digest([self._source.identity, self._flags.for_model(self._model_name)])
-        model = self._source
+        model, defaults = self._source, SamplerFlags().for_model(self._model_name)
+        if isinstance(model, Checkpoint):
+            return digest([model.identity, defaults])
         weights = {name: hash_array(np.asarray(each)) for name, each in model.weights.items()}
         rest = asdict(model.config), self._tokenizer.digest, sorted(model.end_ids)
-        return digest([weights, *rest, self._flags.for_model(self._model_name)])
+        return digest([weights, *rest, defaults])
 
 
 def _calls(pairs: Sequence[IdPair], positions: int) -> list[list[IdPair]]:

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 from numbers import Integral, Real
 
 import numpy as np
@@ -18,6 +18,8 @@ from dlmjax.runtime.pairs import Joined
 from dlmjax.runtime.prefix_trees import Pass
 
 MAX_DRAWS = 1_000_000
+# The most terms that are compared with one another, which bounds the host's memory.
+_MERGED_TERMS = 4096
 
 
 class LogLikelihood(float):
@@ -82,7 +84,7 @@ def _causal_reads(engine: Engine, spans: list[Span]) -> Iterator[tuple[Term, Rea
     """Reads each span once, from prefix trees."""
     terms = map(estimators.causal_term, spans)
     passes = prefix_trees.packed(engine.config, terms, engine.device_count)
-    tree_widths = {each.width for each in passes if each.positions is not None}
+    tree_widths = {each.width for each in passes if each.tree}
     shapes = {
         width: likelihood_passes.shape(
             engine, width, len(passes), is_guided=False, is_tree=width in tree_widths
@@ -130,7 +132,8 @@ def _merged(terms: Iterable[Term]) -> Iterator[Pass]:
     Nothing more can be shared, since a diffusion model's context attends to what follows it.
     """
     for (length, _), alike in groupby(terms, lambda term: (len(term.ids), term.span.context)):
-        equal = defaultdict(list)
-        for term in alike:
-            equal[term.ids.tobytes()].append(term)
-        yield from (Pass(own[0].ids, own, length) for own in equal.values())
+        while compared := list(islice(alike, _MERGED_TERMS)):
+            equal = defaultdict(list)
+            for term in compared:
+                equal[term.ids.tobytes()].append(term)
+            yield from (Pass(own[0].ids, own, length) for own in equal.values())

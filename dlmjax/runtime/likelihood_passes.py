@@ -23,7 +23,7 @@ from dlmjax.runtime import batches, devices, memory, planning
 from dlmjax.runtime.batches import Shape, Started
 from dlmjax.runtime.engine import Engine
 from dlmjax.runtime.estimators import Term
-from dlmjax.runtime.prefix_trees import Pass
+from dlmjax.runtime.prefix_trees import Pass, Tree
 from dlmjax.runtime.programs import Call, Program
 
 # The most positions that go through the head at once, which bounds the logits in memory.
@@ -48,8 +48,7 @@ class _Batch(NamedTuple):
     ids: Int[Any, "size width"]
     lengths: Int[Any, "size"]
     context_lengths: Int[Any, "size"]
-    trees: tuple[Int[Any, "size width"], Int[Any, "size width"]] | None
-    """The positions and the subtrees' ends, if the sequences are prefix trees."""
+    trees: Tree | None
     rows: Int[Any, "chunks head_rows"]
     """Each read's output, counted through all the sequences."""
     targets: Int[Any, "chunks head_rows"]
@@ -90,7 +89,7 @@ def _start(
     for first in passes:
         shape = shapes[first.width]
         taken = [first, *islice(passes, engine.device_count * shape.size - 1)]
-        call = partial(_call, engine, cfg_scale, any(each.positions is not None for each in taken))
+        call = partial(_call, engine, cfg_scale, any(each.tree for each in taken))
         empty = partial(call, batches.per_device([], engine))
         own = batches.per_device(taken, engine)
         related_calls = partial(map, empty, set(shapes.values()))
@@ -123,16 +122,16 @@ def _call(
     return _READ(engine.weights, batch, config=engine.config)
 
 
-def _padded_trees(passes: Sequence[Sequence[Pass]], shape: Shape) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the positions and the subtrees' ends. Padding and plain sequences are chains."""
+def _padded_trees(passes: Sequence[Sequence[Pass]], shape: Shape) -> Tree:
+    """Returns all the passes' trees. Padding and plain sequences are chains."""
     positions = np.tile(np.arange(shape.width, dtype=np.int32), (len(passes), shape.size, 1))
     subtree_ends = np.full_like(positions, shape.width)
     for device, own in enumerate(passes):
         for number, each in enumerate(own):
-            if each.positions is not None:
+            if each.tree:
                 at = device, number, slice(len(each.ids))
-                positions[at], subtree_ends[at] = each.positions, each.subtree_ends
-    return positions, subtree_ends
+                positions[at], subtree_ends[at] = each.tree
+    return Tree(positions, subtree_ends)
 
 
 def _read(weights: Weights, batch: _Batch, *, config: ModelConfig) -> Reads:
@@ -145,7 +144,7 @@ def _read(weights: Weights, batch: _Batch, *, config: ModelConfig) -> Reads:
         lengths = jnp.tile(batch.lengths, len(copies))
         hidden = jax.vmap(model.hidden_states)(jnp.concatenate(copies), lengths)
     else:
-        hidden = jax.vmap(partial(_tree_states, model))(batch.ids, *batch.trees)
+        hidden = jax.vmap(partial(_tree_states, model))(batch.ids, batch.trees)
     hidden = hidden.reshape(len(copies), -1, config.width)
 
     def read_chunk(number: Array, reads: Reads) -> Reads:
@@ -163,12 +162,12 @@ def _read(weights: Weights, batch: _Batch, *, config: ModelConfig) -> Reads:
     return jax.tree.map(jnp.ravel, reads)
 
 
-def _tree_states(model: Transformer, ids: Ids, positions: Ids, subtree_ends: Ids) -> Hidden:
+def _tree_states(model: Transformer, ids: Ids, tree: Tree) -> Hidden:
     """Computes a prefix tree up to the head."""
     index = jnp.arange(len(ids))
-    is_ancestor = (index <= index[:, None]) & (index[:, None] < subtree_ends)
+    is_ancestor = (index <= index[:, None]) & (index[:, None] < tree.subtree_ends)
     attends = [Partial(_over_ancestors, is_ancestor=is_ancestor)] * model.config.layers
-    return model._through_layers(ids, positions, attends, None)[0]
+    return model._through_layers(ids, tree.positions, attends, None)[0]
 
 
 def _over_ancestors(

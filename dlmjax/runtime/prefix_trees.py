@@ -7,9 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 from statistics import median_low
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from dlmjax.kernels.arrays import ceil_div
 from dlmjax.models.config import ModelConfig
@@ -29,6 +30,15 @@ Family = list[Term]
 """Terms with one context, which stay in one tree."""
 
 
+class Tree(NamedTuple):
+    """How a sequence's tokens descend from one another."""
+
+    positions: Int[Any, "tokens"]
+    """Each token's depth."""
+    subtree_ends: Int[Any, "tokens"]
+    """The index after each token's last descendant."""
+
+
 class Pass(NamedTuple):
     """One sequence for the model, and the terms that read its outputs."""
 
@@ -36,10 +46,7 @@ class Pass(NamedTuple):
     terms: list[Term]
     width: int
     """The least length that it is padded to."""
-    positions: np.ndarray | None = None
-    """In a tree, each token's depth."""
-    subtree_ends: np.ndarray | None = None
-    """In a tree, the index after each token's last descendant."""
+    tree: Tree | None = None
 
 
 def packed(config: ModelConfig, terms: Iterable[Term], device_count: int) -> list[Pass]:
@@ -56,9 +63,9 @@ def packed(config: ModelConfig, terms: Iterable[Term], device_count: int) -> lis
         each_device = ceil_div(_size(list(chain(*alike))), device_count)
         width = planning.causal_width(min(max(wanted, sizes[bucket[0]]), each_device), saturating)
         trees = [_tree(own) for own in _fill(alike, width)]
-        if all(np.array_equal(each.positions, np.arange(each.width)) for each in trees):
-            # Plain causal attention has a faster kernel.
-            trees = [each._replace(positions=None, subtree_ends=None) for each in trees]
+        if all(each.width == max(len(term.ids) for term in each.terms) for each in trees):
+            # None branches, and plain causal attention has a faster kernel.
+            trees = [each._replace(tree=None) for each in trees]
         passes += trees
     return _in_few_widths(passes, saturating, _PASSES_PER_COMPILATION * busy)
 
@@ -103,7 +110,7 @@ def _tree(terms: Sequence[Term]) -> Pass:
         used += added
         ids[path], positions[path], subtree_ends[path] = term.ids, np.arange(len(path)), used
         placed.append(term._replace(rows=path[term.rows]))
-    return Pass(ids, placed, len(ids), positions, subtree_ends)
+    return Pass(ids, placed, len(ids), Tree(positions, subtree_ends))
 
 
 def _in_few_widths(passes: list[Pass], saturating: int, least_saving: int) -> list[Pass]:
