@@ -82,6 +82,7 @@ def main(data):
     problems = [json.loads(line) for line in gzip.open(data)][:32]  # noqa: SIM115
     ours = DlmjaxLM(SMOLLM, dtype="float32")
     programs, single, batched = ours.model.programs, peer(), peer(batch_size=16)
+    precise = peer(softmax_dtype="float64")
     sides = {"dlmjax": ours, "batch 1": single, "dlmjax again": ours, "batch 16": batched}
     with tempfile.TemporaryDirectory() as folder:
         for name in write_tasks(Path(folder), problems, length=48):
@@ -99,7 +100,11 @@ def main(data):
             if name == "generation":
                 print(f"{name}: {(mine == theirs).sum()} of {len(mine)} texts are equal")
             else:
-                print(f"{name}: the largest difference is {np.abs(mine - theirs).max():.1e}")
+                exact = np.array(answers(precise, Path(folder), name))
+                print(
+                    f"{name}: the largest difference is {np.abs(mine - theirs).max():.1e}, "
+                    f"or {np.abs(mine - exact).max():.1e} with a float64 softmax"
+                )
 
 
 if __name__ == "__main__":

@@ -8,8 +8,10 @@ from dataclasses import MISSING, asdict, dataclass, fields, make_dataclass
 from typing import Any
 
 from dlmjax.cli import generate
+from dlmjax.cli.console import show
 from dlmjax.errors import require, require_count
-from dlmjax.files import user_path
+from dlmjax.files import Json, user_path
+from dlmjax.reports.sheet import Sheet, Table
 from dlmjax.settings import BATCH_HELP, setting
 
 # `generate`'s flags for the model and its sampler, so that the two commands have the same ones.
@@ -58,4 +60,21 @@ def run(options: Options) -> None:
     from dlmjax.lm_eval.runs import run_tasks
 
     folders = {"out": user_path(out), "include_path": include_path and user_path(include_path)}
-    print(run_tasks(DlmjaxLM(**flags), names, limit=limit, **folders, **prompting))
+    results = run_tasks(DlmjaxLM(**flags), names, limit=limit, **folders, **prompting)
+    show(Sheet([], [_table(results)], [f"Results and samples: {out}"]))
+
+
+def _table(results: Json) -> Table:
+    """Returns a row for each metric. lm-eval's own table would fork beside JAX's threads."""
+    rows = []
+    for task, scores in results["results"].items():
+        for key, value in scores.items():
+            metric, _, filter_ = key.partition(",")
+            if filter_ and not metric.endswith("_stderr"):
+                error, shots = scores.get(f"{metric}_stderr,{filter_}"), results["n-shot"].get(task)
+                rows.append([task, filter_, metric, *map(_cell, (shots, value, error))])
+    return Table(["task", "filter", "metric", "shots", "value", "stderr"], [rows], labels=3)
+
+
+def _cell(value: object) -> str:
+    return f"{value:.4f}" if isinstance(value, float) else "" if value is None else str(value)

@@ -14,7 +14,7 @@ from lm_eval.defaults import DEFAULT_OTHER_SEED, DEFAULT_RANDOM_SEED
 from lm_eval.evaluator import simple_evaluate
 from lm_eval.loggers import EvaluationTracker
 from lm_eval.tasks import TaskManager
-from lm_eval.utils import handle_non_serializable, hash_string, make_table
+from lm_eval.utils import handle_non_serializable, hash_string
 
 from dlmjax import own_source
 from dlmjax.errors import DlmjaxError, one_line, require
@@ -33,8 +33,8 @@ def run_tasks(
     include_path: Path | None = None,
     limit: int | None = None,
     **prompting: Any,
-) -> str:
-    """Evaluates tasks, writes their results and samples, and returns lm-eval's table.
+) -> Json:
+    """Evaluates tasks, writes their results and samples, and returns the results.
 
     `prompting` goes to `simple_evaluate`.
     """
@@ -77,12 +77,9 @@ def run_tasks(
     tracker.general_config_tracker.log_end_time()
     seeds = {"random_seed": DEFAULT_RANDOM_SEED, "numpy_seed": DEFAULT_OTHER_SEED}
     results["config"] |= seeds | {"protocol": protocol}
-    _write(out, results | asdict(tracker.general_config_tracker) | {"model_source": "dlmjax"})
-    tables = [
-        make_table(results),
-        *([make_table(results, "groups")] if "groups" in results else []),
-    ]
-    return "\n".join(tables)
+    results |= asdict(tracker.general_config_tracker) | {"model_source": "dlmjax"}
+    _write(out, results)
+    return results
 
 
 def _task_manager(names: Sequence[str], include_path: Path | None) -> TaskManager:
