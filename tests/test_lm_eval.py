@@ -210,3 +210,24 @@ def test_the_command_writes_results_resumes_and_keeps_them_from_other_runs(
 def test_bad_input_is_refused_before_anything_is_written(tasks, capsys, flag, message):
     assert command(tasks, flag) == 1
     assert message in capsys.readouterr().err and not (tasks / "out").exists()
+
+
+def test_a_task_that_shuffles_as_it_loads_gets_lm_evals_seed(tmp_path):
+    (tmp_path / "shuffled.py").write_text(
+        "import random\n"
+        "def documents(data):\n"
+        "    return data.select(random.sample(range(len(data)), len(data)))\n"
+    )
+    write_task(
+        tmp_path,
+        "shuffled",
+        [{"prompt": f"{number}:"} for number in range(9)],
+        process_docs="!function shuffled.documents",
+        doc_to_text="prompt",
+        doc_to_target="0",
+        generation_kwargs=ASKED,
+    )
+    expected = answers(DlmjaxLM("small-qwen"), tmp_path, "shuffled", limit=2)
+    assert command(tmp_path, "--tasks=shuffled", "--limit=2") == 0
+    samples = (tmp_path / "out" / "samples_shuffled.jsonl").read_text().splitlines()
+    assert [json.loads(line)["resps"][0][0] for line in samples] == expected

@@ -25,6 +25,16 @@ from dlmjax.lm_eval.model import DlmjaxLM
 RESULTS_FILE = "results.json"
 
 
+class _LoadedOnce(TaskManager):
+    """Gives `simple_evaluate` the very tasks that were loaded to be checked."""
+
+    _loaded: Json | None = None
+
+    def load(self, task_list: list[str]) -> Json:
+        self._loaded = self._loaded or super().load(task_list)
+        return self._loaded
+
+
 def run_tasks(
     model: DlmjaxLM,
     names: Sequence[str],
@@ -63,7 +73,7 @@ def run_tasks(
         results = simple_evaluate(
             model,
             model_args=model.get_model_info()["model_args"],
-            tasks=_outermost(loaded),
+            tasks=list(names),
             task_manager=manager,
             evaluation_tracker=tracker,
             limit=limit,
@@ -86,24 +96,16 @@ def _task_manager(names: Sequence[str], include_path: Path | None) -> TaskManage
     """Returns an index that has the names. That of lm-eval's own tasks takes seconds to build."""
     if include_path is not None:
         require(include_path.is_dir(), f"--include_path must be a folder, not {include_path}")
-        local = TaskManager(include_path=include_path, include_defaults=False)
+        local = _LoadedOnce(include_path=include_path, include_defaults=False)
         if set(names) <= set(local.all_subtasks):
             return local
-    manager = TaskManager(include_path=include_path)
+    manager = _LoadedOnce(include_path=include_path)
     for name in names:
         if name not in manager.all_tasks and not Path(name).is_file():
             alike = " or ".join(get_close_matches(name, manager.all_tasks))
             hint = f"did you mean {alike}?" if alike else "is its file under --include_path?"
             raise DlmjaxError(f"lm-eval has no task {name!r}; {hint}")
     return manager
-
-
-def _outermost(loaded: Json) -> list[Any]:
-    """Returns the groups and tasks that are in no group, so that none is loaded again."""
-    inner = {name for children in loaded["group_map"].values() for name in children}
-    return [
-        each for name, each in (loaded["groups"] | loaded["tasks"]).items() if name not in inner
-    ]
 
 
 @contextlib.contextmanager
