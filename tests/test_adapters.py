@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import peft
 import pytest
 import torch
 import transformers
@@ -40,7 +41,6 @@ def perturb(parameters):
 def test_an_adapter_and_its_conversion_and_export_give_pefts_logits(
     is_tied, vocab_size, settings, tmp_path
 ):
-    peft = pytest.importorskip("peft")
     sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "vocab_size": 97}
     heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
     torch.manual_seed(0)

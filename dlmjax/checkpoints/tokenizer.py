@@ -58,8 +58,13 @@ class Tokenizer:
         return frozenset(self._backend.get_vocab().values())
 
     @property
+    def chat_template(self) -> object:
+        """The template's source, if there is one."""
+        return self._settings.get("chat_template")
+
+    @property
     def has_chat_template(self) -> bool:
-        return bool(self._settings.get("chat_template"))
+        return bool(self.chat_template)
 
     @functools.cached_property
     def turn_end_id(self) -> int | None:
@@ -75,7 +80,7 @@ class Tokenizer:
         """A digest of all that decides the ids of a text or a conversation."""
         rules = hashlib.sha256(self._backend.to_str().encode()).hexdigest()
         named = [self._named_token(name) for name in _TEMPLATE_TOKENS]
-        return digest([rules, self._settings.get("chat_template"), named])
+        return digest([rules, self.chat_template, named])
 
     def named_id(self, name: str) -> int | None:
         """Returns the id of the token that the settings give a role, such as `eos_token`."""
@@ -138,6 +143,16 @@ class Tokenizer:
         wanted = set(characters if characters.isascii() else characters + "\ufffd")
         return [id_ for id_, text in self._token_texts.items() if not wanted.isdisjoint(text)]
 
+    def render(self, messages: Sequence[Mapping[str, str]], **options: bool) -> str:
+        """Returns the chat template's text, in which a message can spell special tokens."""
+        require(self.has_chat_template, "this model has no chat template")
+        try:
+            return self._template.apply_chat_template(  # type: ignore[attr-defined]
+                messages, tokenize=False, **options, **self._chat_options
+            )
+        except jinja2.TemplateError as error:
+            raise DlmjaxError(f"the model's chat template failed: {error}") from error
+
     def save(self, folder: Path) -> None:
         self._backend.save(str(folder / "tokenizer.json"))
         write_json(folder / "tokenizer_config.json", self._settings)
@@ -174,23 +189,14 @@ class Tokenizer:
 
     def _render(self, messages: Sequence[Mapping[str, str]], *, add_generation_prompt: bool) -> str:
         """Returns the chat template's text, with the messages escaped."""
-        require(self.has_chat_template, "this model has no chat template")
         escaped = [{**turn, "content": self._escape(turn["content"])} for turn in messages]
-        try:
-            return self._template.apply_chat_template(  # type: ignore[attr-defined]
-                escaped,
-                tokenize=False,
-                add_generation_prompt=add_generation_prompt,
-                **self._chat_options,
-            )
-        except jinja2.TemplateError as error:
-            raise DlmjaxError(f"the model's chat template failed: {error}") from error
+        return self.render(escaped, add_generation_prompt=add_generation_prompt)
 
     @functools.cached_property
     def _template(self) -> object:
         named = {name: self._named_token(name) for name in _TEMPLATE_TOKENS}
         return _transformers().PreTrainedTokenizerFast(
-            tokenizer_object=self._backend, chat_template=self._settings["chat_template"], **named
+            tokenizer_object=self._backend, chat_template=self.chat_template, **named
         )
 
 

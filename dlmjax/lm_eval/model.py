@@ -144,17 +144,15 @@ class DlmjaxLM(TemplateLM):
     def chat_template(self, chat_template: bool | str = False) -> str | None:
         """Returns the template's source, or refuses a model that has none."""
         require(self._tokenizer.has_chat_template, f"{self._source.name} has no chat template")
-        return str(self._tokenizer._settings["chat_template"])
+        return str(self._tokenizer.chat_template)
 
     def apply_chat_template(
         self, chat_history: list[dict[str, str]], add_generation_prompt: bool = True
     ) -> str:
         """Renders a conversation, and opens an answer or else leaves its last turn open."""
         self.chat_template()
-        template: Any = self._tokenizer._template
-        return template.apply_chat_template(
+        return self._tokenizer.render(
             chat_history,
-            tokenize=False,
             add_generation_prompt=add_generation_prompt,
             continue_final_message=not add_generation_prompt,
         )

@@ -96,7 +96,7 @@ class Transformer(nnx.Module):
     def hidden_states(self, ids: Ids, length: Scalar) -> Hidden:
         """Computes a whole sequence up to the head, for callers that need only a few `logits`."""
         positions = jnp.arange(len(ids))
-        return self._through_layers(ids, positions, self._over_all(positions, length), None)[0]
+        return self.through_layers(ids, positions, self._over_all(positions, length), None)[0]
 
     def logits(self, hidden: Hidden) -> Array:
         """Applies the final norm and the head."""
@@ -167,12 +167,13 @@ class Transformer(nnx.Module):
     def _run(
         self, ids: Ids, positions: Ids, attends: Sequence[Attend], rows: Ids | None
     ) -> tuple[Array, Cache]:
-        hidden, cache = self._through_layers(ids, positions, attends, rows)
+        hidden, cache = self.through_layers(ids, positions, attends, rows)
         return self.logits(hidden), cache
 
-    def _through_layers(
+    def through_layers(
         self, ids: Ids, positions: Ids, attends: Sequence[Attend], rows: Ids | None
     ) -> tuple[Hidden, Cache]:
+        """Computes `ids` at `positions` up to the head, with each layer's own attention."""
         # Training keeps the embedding in float32, since its gradient is a long sum.
         hidden = self.embedding.weight[...][ids].astype(self.norm.scale.dtype)
         rotation = _rotation(positions, self.config)

@@ -167,7 +167,7 @@ def _tree_states(model: Transformer, ids: Ids, tree: Tree) -> Hidden:
     index = jnp.arange(len(ids))
     is_ancestor = (index <= index[:, None]) & (index[:, None] < tree.subtree_ends)
     attends = [Partial(_over_ancestors, is_ancestor=is_ancestor)] * model.config.layers
-    return model._through_layers(ids, tree.positions, attends, None)[0]
+    return model.through_layers(ids, tree.positions, attends, None)[0]
 
 
 def _over_ancestors(
