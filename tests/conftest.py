@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import warnings
@@ -22,6 +23,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Keeps the objects of PyTorch and the other imports out of every later garbage collection."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")

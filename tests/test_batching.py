@@ -21,6 +21,7 @@ from dlmjax.runtime import (
 )
 from dlmjax.runtime.diffusion_layout import lay_out
 from dlmjax.runtime.diffusion_slots import DiffusionSlots
+from dlmjax.runtime.engine import Engine
 from tests.support import (
     MASK,
     ROOT,
@@ -132,7 +133,8 @@ def test_idle_slots_are_given_up_and_no_token_changes(monkeypatch):
 
 @pytest.mark.parametrize(("count", "each"), [(1, 4), (2, 2), (4, 1)])
 def test_one_problems_rollouts_are_spread_over_the_devices(count, each):
-    engine = SimpleNamespace(config=TINY_DIFFUSION, dtype="float32", device_count=count)
+    programs = SimpleNamespace(devices=jax.local_devices()[:1] * count)
+    engine = Engine("random", TINY_DIFFUSION, "float32", {}, programs)
     jobs = [SimpleNamespace(prompt=PROMPTS[0])] * 4
     assert lay_out(engine, CASES["dual"][1], [jobs], None, None).slots == each
 
@@ -269,8 +271,8 @@ def test_the_documented_schedule_is_the_one_that_runs(monkeypatch, capsys):
 
     def receiving(slots):
         plan, _, result, _ = slots._in_flight[0]
-        (kind, width), [passes] = plan.shape, jax.device_get(result).unpack()[1]
-        size, served = 1 if kind == "first" else plan.size, sorted(map(str, plan.rows[0]))
+        (kind, width, copies), [passes] = plan.shape, jax.device_get(result).unpack()[1]
+        size, served = plan.size // copies, sorted(map(str, plan.rows[0]))
         cells = len(rows) + 1, f"`{kind}`", width, size, ", ".join(served), passes
         rows.append(f"| {' | '.join(map(str, cells))} |")
         receive(slots)

@@ -17,6 +17,11 @@ pytestmark = [pytest.mark.xdist_group("evaluate"), pytest.mark.usefixtures("load
 FOUR_TOKENS = dlmjax.Autoregressive(length=4)
 
 
+def words(result):
+    """The table's text, whatever the terminal's width."""
+    return " ".join(str(result).split())
+
+
 @dataclass(frozen=True)
 class Tries(methods.Method):
     """Takes four steps for each try."""
@@ -42,7 +47,7 @@ def test_a_budget_gives_each_method_the_largest_size_that_fits(loads):  # noqa: 
     result = evaluate(rows, budget="steps:23", calibration_problems=2)
     found = [(row.get("size"), row["steps"], row["over_budget"]) for row in result.rows]
     assert found == [(5, 20, False), (None, 8, False), (None, 24, True)]
-    assert "on 2 calibration problems is within 23.0 steps" in str(result)
+    assert "on 2 calibration problems is within 23.0 steps" in words(result)
 
     calibration = dlmjax.open_run("run-calibration")
     assert {"tries (5)", "tries (6)"} <= rows_of(calibration).keys()
@@ -68,7 +73,7 @@ def test_a_pool_grows_under_its_vote_up_to_the_largest_size():
     result = evaluate(rows, budget="seconds:1000", calibration_problems=2, max_size=4)
     assert [row.get("size") for row in result.rows] == [None, 4]
     assert len(result.answers("single")) == 2 * 4
-    assert "at any size up to --max_size: vote" in str(result)
+    assert "at any size up to --max_size: vote" in words(result)
 
 
 def test_each_size_gets_a_row_from_one_pool():
