@@ -4,7 +4,7 @@ Like the originals, all but `llada2`, `llada21` and `sdar` fill the whole canvas
 Replace `stop` to end a rollout with its text.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from dlmjax.decoding import confidences
@@ -317,13 +317,17 @@ def mdlm_infill(
     return replace(sampler, from_start=block_length is not None)
 
 
+def block_causal_preset(config: ModelConfig) -> Callable[..., Diffusion]:
+    """Returns the preset of a model that attends block by block."""
+    return sdar if config.own_sampler == "sdar" else llada2
+
+
 def greedy(config: ModelConfig, length: int = 64) -> Sampler:
     """Returns the family's own sampler at temperature 0, ending with its text."""
     if config.causal:
         return Autoregressive(length=length)
     if config.attention_block:
-        preset = sdar if config.own_sampler == "sdar" else llada2
-        return preset(length=length, block_length=config.attention_block)
+        return block_causal_preset(config)(length=length, block_length=config.attention_block)
     if config.own_sampler == "mdlm":
         return replace(mdlm(length=length), stop=Stop())
     sampler = dream(length=length) if config.shifted else llada(length=length, block_length=length)

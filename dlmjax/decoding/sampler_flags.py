@@ -108,8 +108,7 @@ class SamplerFlags:
         given = self.given("block_length", "cache", *(() if self.rule else ("threshold", "steps")))
         if config.attention_block:
             block = given.setdefault("block_length", config.attention_block)
-            preset = presets.sdar if config.own_sampler == "sdar" else presets.llada2
-            return preset(length=length, **{"steps": block} | given)
+            return presets.block_causal_preset(config)(length=length, **{"steps": block} | given)
         is_plain = not self.rule and self.threshold is None and self.cache in (None, "none")
         if config.own_sampler == "mdlm" and is_plain:
             return presets.mdlm(length=length, **self.given("block_length", "steps"))

@@ -61,7 +61,7 @@ class Model:
         """What it was loaded from."""
         self._weights = replicate(weights, on)
         self._module: Module | None = None
-        self._adopted: Weights = {}
+        self._synced: Weights = {}
         """The module's arrays that `_weights` are copies of."""
         self.tokenizer = tokenizer
         self.end_ids = end_ids
@@ -98,26 +98,25 @@ class Model:
         require(not self.config.fp8, "an fp8 model has no module; load it in bfloat16 or float32")
         if self._module is None:
             self._module = assemble(self.config, _on_first_device(self._weights))
-            self._adopted = weights_of(self._module)
+            self._synced = weights_of(self._module)
         return self._module
 
     @property
     def weights(self) -> Weights:
         """The arrays by name, with a copy on each device."""
-        if self._module is not None:
-            self._adopt(weights_of(self._module))
+        self._sync_weights()
         return self._weights
 
     def edited_weights(self) -> Weights | None:
         """Returns the module's arrays in their own dtypes, or None if it was never asked for."""
-        _ = self.weights
-        return self._adopted or None
+        self._sync_weights()
+        return self._synced or None
 
     def on_one_device(self) -> "Model":
         """Returns the same model, using only the first device's copy of the weights."""
         if len(self.programs.devices) == 1:
             return self
-        _ = self.weights  # If they have changed, this drops the copy.
+        self._sync_weights()  # If they have changed, this drops the copy.
         return self._first_copy
 
     def logits(self, prompt: Prompt, *, block_length: int | None = None) -> np.ndarray:
@@ -319,17 +318,20 @@ class Model:
         weights, on = _on_first_device(self._weights), self.programs.devices[:1]
         return Model(self.name, self.config, weights, self.tokenizer, self.end_ids, on)
 
-    def _adopt(self, current: Weights) -> None:
-        """Copies the module's changed weights to the devices."""
-        changed = {name: w for name, w in current.items() if w is not self._adopted.get(name)}
-        if not changed and current.keys() == self._adopted.keys():
+    def _sync_weights(self) -> None:
+        """Copies the module's changed weights to the devices, if it has been handed out."""
+        if self._module is None:
+            return
+        current = weights_of(self._module)
+        changed = {name: w for name, w in current.items() if w is not self._synced.get(name)}
+        if not changed and current.keys() == self._synced.keys():
             return
         shapes = {name: jnp.shape(weight) for name, weight in current.items()}
         unlike = sorted({name for name, _ in shapes.items() ^ weight_shapes(self.config).items()})
         require(not unlike, f"{self.name}'s module has gained, lost or resized {unlike[:4]}")
         narrowed = {name: w.astype(self._activations) for name, w in changed.items()}
         self._weights = self._weights | replicate(narrowed, self.programs.devices)
-        self._adopted = current
+        self._synced = current
         vars(self).pop("_first_copy", None)
         kept_caches.release_all()  # They hold the keys and values of the earlier weights.
 

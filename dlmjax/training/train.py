@@ -41,7 +41,7 @@ def train(recipe: Recipe, out: Path, seed: int = 0) -> dict[str, float]:
     """Trains a model into `out`, and returns each task's score on its validation split."""
     require_vacant(out)
     weights = _initial_weights(recipe, seed)
-    _check_helpers(recipe)
+    _check_rollout_models(recipe)
     splits = make_splits()
     held_out = {problem.content for problems in splits.values() for problem in problems}
     corpus = generate(recipe.generated, recipe.steps, held_out, seed)
@@ -136,11 +136,11 @@ def _loss(
     return total / count
 
 
-def _check_helpers(recipe: Recipe) -> None:
+def _check_rollout_models(recipe: Recipe) -> None:
     """Refuses an explorer or a reward model that does not know the tasks, before hours of work."""
-    helpers = {"explorer": recipe.explorer}
-    helpers |= {} if recipe.config.scores_steps else {"prm": recipe.prm}
-    for stream, (role, name) in product(recipe.explored, helpers.items()):
+    models = {"explorer": recipe.explorer}
+    models |= {} if recipe.config.scores_steps else {"prm": recipe.prm}
+    for stream, (role, name) in product(recipe.explored, models.items()):
         checkpoint = open_checkpoint(name)
         config, task = checkpoint.config, stream.task.name
         is_its_kind = config.scores_steps if role == "prm" else not config.causal
