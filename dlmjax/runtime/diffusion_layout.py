@@ -88,7 +88,10 @@ def _best_layout(
     step = 2 ** round(math.log2(max(planning.LEAST_STEP, step)))
 
     rounded = (lambda count: count) if is_one_prompt else planning.ladder_size
-    wanted = min(rounded(rollouts), batch_size or _enough_slots(engine.config, sampler, capacity))
+    enough = _enough_slots(engine.config, sampler, capacity)
+    if devices.has_accelerator() and any(job.pause for job, *_ in requests):
+        enough *= 2  # Short moves end together, and the device waits while slots are refilled.
+    wanted = min(rounded(rollouts), batch_size or enough)
     layout = Layout(capacity, wanted, 1, step, is_one_prompt)
     most = _count_that_fits(engine, sampler, layout, min(rollouts, batch_size or 1))
     slots = min(most, rounded(balanced_batch_size(rollouts, most)))
