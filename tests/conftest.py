@@ -1,7 +1,6 @@
 import gc
 import os
 import signal
-import warnings
 from dataclasses import replace
 from importlib.metadata import version
 
@@ -32,11 +31,12 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(scope="session")
-def golden_models():
+def golden_models(tmp_path_factory):
     names = ("dream", "llada", "llada2_moe", "sdar", "a2d_qwen3")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*is run as an MDLM model")
-        return {name: dlmjax.load(GOLDEN / name, dtype="float32") for name in names}
+    folders = {name: GOLDEN / name for name in names}
+    folders["a2d_qwen3"] = tmp_path_factory.mktemp("golden") / "a2d_qwen3-mdlm"  # Its name decides.
+    folders["a2d_qwen3"].symlink_to(GOLDEN.resolve() / "a2d_qwen3")
+    return {name: dlmjax.load(folder, dtype="float32") for name, folder in folders.items()}
 
 
 @pytest.fixture(scope="session")

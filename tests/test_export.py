@@ -16,6 +16,7 @@ from dlmjax import DlmjaxError
 from dlmjax.checkpoints import export as writing
 from dlmjax.checkpoints.checkpoint import open_checkpoint
 from dlmjax.checkpoints.families import FAMILIES, QWEN2
+from dlmjax.checkpoints.sources import NOTES_FILE
 from dlmjax.cli.main import main
 from dlmjax.models.weights import weight_shapes
 from dlmjax.training.alphabet import build_tokenizer
@@ -42,13 +43,12 @@ def write_random(folder, family, config):
     return folder
 
 
-@pytest.mark.filterwarnings("ignore:.*is run as an MDLM model")
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.architecture)
 def test_a_round_trip_gives_the_same_bytes_in_every_family(family, tmp_path, monkeypatch):
     has_experts = "experts.count" in family.config_keys
     config = replace(TINY_EXPERTS if has_experts else TINY, vocab_size=136, **family.traits)
     config = replace(config, mask_id=129 if "mask_id" in family.config_keys else config.mask_id)
-    hub = write_random(tmp_path / "hub", family, config)
+    hub = write_random(tmp_path / "hub-mdlm", family, config)
     monkeypatch.setattr(writing, "_SHARD_BYTES", 9000)
     dlmjax.convert(hub, tmp_path / "converted")
     assert main(["export", f"--model={tmp_path}/converted", f"--out={tmp_path}/back"]) == 0
@@ -115,6 +115,21 @@ def test_an_export_is_prompted_as_its_source_is_whatever_its_folder_is_called(st
     assert (after.identity, after.model_name) == (before.identity, source.name)
     assert read(out / "generation_config.json")["eos_token_id"] == sorted(before.end_ids)
     assert {"vocab.json", "merges.txt"} <= {path.name for path in out.iterdir()}
+
+
+@pytest.mark.parametrize(
+    ("stage", "saved_as", "is_chat"),
+    [("Base", "my-sft", True), ("Base", "my-base", False), ("Instruct", "my-base", False)],
+)
+def test_what_a_trainer_makes_of_an_export_is_judged_afresh(stage, saved_as, is_chat, tmp_path):
+    name = f"Dream-v0-{stage}-7B"
+    dlmjax.export(stand_in(tmp_path / name, name, "Dream-v0-Instruct-7B"), out := tmp_path / "out")
+    # A trainer saves weights, configs and a tokenizer, and keeps the configs' unknown keys.
+    trained = shutil.copytree(out, tmp_path / saved_as, ignore=shutil.ignore_patterns(NOTES_FILE))
+    transformers.GenerationConfig.from_pretrained(out).save_pretrained(trained)
+    assert open_checkpoint(trained).is_chat == is_chat
+    edit_json(out / "config.json", eos_token_id=open_checkpoint(out).tokenizer.turn_end_id)
+    assert open_checkpoint(out).is_chat
 
 
 def test_memory_holds_a_layer_or_two_and_not_the_model(tmp_path, monkeypatch):

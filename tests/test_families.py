@@ -10,7 +10,7 @@ from scipy import special
 import dlmjax
 from dlmjax import DlmjaxError, presets
 from dlmjax.checkpoints.checkpoint import open_checkpoint
-from dlmjax.checkpoints.sources import BUNDLED
+from dlmjax.checkpoints.sources import BUNDLED, NOTES_FILE
 from dlmjax.decoding.sampler_flags import SamplerFlags
 from tests.stand_ins import edit_json, stand_in
 from tests.support import GOLDEN
@@ -41,28 +41,32 @@ def test_sdar_finds_its_mask_and_blocks_without_its_config(spelling, tmp_path):
     assert sdar.tokenizer.token_id("<|im_end|>") in sdar.end_ids
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
-    ("path", "stated", "outcome"),
+    ("path", "noted", "refusal"),
     [
         ("Qwen3-0.6B-diffusion-mdlm-v0.1", None, None),
-        ("bd3lm/mdlm/checkpoint-final", None, None),
         ("mine", "mdlm", None),
-        ("mine", None, UserWarning),
-        ("Qwen3-0.6B-diffusion-bd3lm-v0.1", None, DlmjaxError),
-        ("BD3LM/alpaca/checkpoint-final", None, DlmjaxError),
-        ("mine", "bd3lm", DlmjaxError),
+        ("mine", None, "cannot tell which"),
+        ("mdlm-project/checkpoint-final", None, "cannot tell which"),
+        ("Qwen3-0.6B-diffusion-bd3lm-v0.1", None, "calls it bd3lm"),
+        ("mdlm-to-BD3LM", "mdlm", "calls it bd3lm"),
+        ("mine-mdlm", "bd3lm", "calls it bd3lm"),
     ],
 )
-def test_a_twin_is_never_run_silently(path, stated, outcome, tmp_path):
+def test_a_twin_is_never_run_silently(path, noted, refusal, tmp_path):
     folder = shutil.copytree(GOLDEN / "a2d_qwen3", tmp_path / path)
-    edit_json(folder / "config.json", dlmjax_objective=stated)
-    if outcome:
-        with pytest.raises(outcome, match="BD3LM"):
+    edit_json(folder / "config.json", _name_or_path="dllm-hub/Qwen3-0.6B-diffusion-mdlm-v0.1")
+    (folder / NOTES_FILE).write_text(json.dumps({"objective": noted}))
+    if refusal:
+        with pytest.raises(DlmjaxError, match=refusal):
             open_checkpoint(folder)
-    else:
-        dlmjax.convert(folder, tmp_path / "out")
-        assert not open_checkpoint(tmp_path / "out").config.causal
+        return
+    dlmjax.convert(folder, tmp_path / "converted")
+    dlmjax.export(tmp_path / "converted", out := tmp_path / "out")
+    assert not open_checkpoint(out).config.causal
+    (out / NOTES_FILE).unlink()  # As when a trainer saves it, with whatever objective
+    with pytest.raises(DlmjaxError, match="cannot tell which"):
+        open_checkpoint(out)
 
 
 def test_dllms_qwen3_takes_its_tokenizers_mask_and_does_not_think(tmp_path):

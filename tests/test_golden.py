@@ -72,11 +72,10 @@ def each(kind, keep=lambda item: True):
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("converted", [False, True], ids=["hub-layout", "converted"])
-@pytest.mark.filterwarnings("ignore:.*is run as an MDLM model")
 def test_logits(golden_models, family, converted, tmp_path):
     model = golden_models[family]
     if converted:
-        dlmjax.convert(GOLDEN / family, tmp_path / "out")
+        dlmjax.convert(model.name, tmp_path / "out")
         model = dlmjax.load(tmp_path / "out", dtype="float32")
     expected = EXPECTED[family]
     inputs = [key for key in expected if key.startswith("forward.") and key.endswith("input_ids")]

@@ -17,7 +17,7 @@ from dlmjax.checkpoints.adapters import Adapter, MergedWeights
 from dlmjax.checkpoints.families import Family
 from dlmjax.checkpoints.hub_config import family_of, parse_config
 from dlmjax.checkpoints.hub_weights import HubWeights
-from dlmjax.checkpoints.objectives import OBJECTIVE_KEY, require_mdlm
+from dlmjax.checkpoints.objectives import require_mdlm
 from dlmjax.checkpoints.sources import Source, locate, model_name
 from dlmjax.checkpoints.tokenizer import Tokenizer, read_tokenizer
 from dlmjax.errors import DlmjaxError, require
@@ -31,8 +31,8 @@ if TYPE_CHECKING:
 FORMAT = 1
 RECEIPT_FILE = "receipt.json"
 TASKS_KEY = "dlmjax_tasks"
-NAME_KEY, CHAT_KEY = "dlmjax_name", "dlmjax_chat"
-"""What an export puts in `config.json`, so that it is prompted and decoded as its source is."""
+ADDED_ENDS_KEY = "dlmjax_added_eos_token_id"
+"""In `generation_config.json`: the end tokens that an export added, and no training did."""
 PARTS_READ_AHEAD = 4
 """How many layers are read while one is used, each by a thread. Each holds host memory."""
 
@@ -85,8 +85,18 @@ class Checkpoint:
             return f"{self.merge.base.model_name}+{_folder_name(self.merge.adapter.source)}"
         if self.receipt:
             return self.receipt.get("model_name") or model_name(self.receipt.get("source", ""))
-        exported_from = read_json(self.source.folder / "config.json").get(NAME_KEY)
-        return str(exported_from or _folder_name(self.source))
+        return str(self.source.notes.get("model_name") or _folder_name(self.source))
+
+    @property
+    def notes(self) -> Json:
+        """What its conversion or export must record, since the files do not say it."""
+        objective = {"objective": "mdlm"} if self.config.own_sampler == "mdlm" else {}
+        return {"model_name": self.model_name} | objective
+
+    @property
+    def trained_end_ids(self) -> frozenset[int]:
+        """The end tokens that its configs state, but for those that an export added."""
+        return _stated_end_ids(self.source.folder, but=ADDED_ENDS_KEY)
 
     @functools.cached_property
     def is_chat(self) -> bool:
@@ -98,11 +108,9 @@ class Checkpoint:
         if self.tokenizer is None or not self.tokenizer.has_chat_template:
             return False
         hub, turn_end = read_json(self.source.folder / "config.json"), self.tokenizer.turn_end_id
-        if isinstance(hub.get(CHAT_KEY), bool):
-            return hub[CHAT_KEY]
-        if self.config.scores_steps or turn_end in _stated_end_ids(self.source.folder):
+        if self.config.scores_steps or turn_end in self.trained_end_ids:
             return True
-        if turn_end is not None and turn_end not in self.end_ids:
+        if turn_end is not None and turn_end not in _named_end_ids(self.family, self.tokenizer):
             return False
         # Only the tokenizer or the family names the turn's end, as for base and tuned models alike.
         names = [self.model_name]
@@ -208,7 +216,8 @@ def open_checkpoint(name: str | os.PathLike[str]) -> Checkpoint:
     source = locate(name)
     checkpoint = (_open_adapter if source.is_adapter else _open_model)(os.fspath(name), source)
     if checkpoint.config.own_sampler == "mdlm":
-        require_mdlm(checkpoint.name, _objective_clues(checkpoint))
+        names = f"{checkpoint.model_name} {_folder_name(source)}"
+        require_mdlm(checkpoint.name, names, _noted_objective(checkpoint))
     if checkpoint.source.repository is None:
         _ = checkpoint.store  # Files that are here are checked at once.
     return checkpoint
@@ -267,13 +276,11 @@ def _with_mask(config: ModelConfig, tokenizer: Tokenizer | None) -> ModelConfig:
     return replace(config, mask_id=tokenizer.named_id("mask_token"))
 
 
-def _objective_clues(checkpoint: Checkpoint) -> list[object]:
-    """Returns the names and paths that may say how a model was trained, the weakest first."""
-    hub = read_json(checkpoint.source.folder / "config.json")
-    own = checkpoint.merge.adapter.source if checkpoint.merge else checkpoint.source
-    paths = checkpoint.source.folder.resolve(), own.folder.resolve(), checkpoint.origin
-    names = checkpoint.model_name, _folder_name(own)
-    return [hub.get("_name_or_path"), *paths, hub.get(OBJECTIVE_KEY), *names]
+def _noted_objective(checkpoint: Checkpoint) -> object:
+    """Returns the objective in its notes or its receipt. An adapter without one has its base's."""
+    if merge := checkpoint.merge:
+        return merge.adapter.source.notes.get("objective") or _noted_objective(merge.base)
+    return ((checkpoint.receipt or {}) | checkpoint.source.notes).get("objective")
 
 
 def _folder_name(source: Source) -> str:
@@ -293,16 +300,21 @@ def _read_receipt(folder: Path) -> Json:
 
 def _end_ids(folder: Path, family: Family, tokenizer: Tokenizer | None) -> frozenset[int]:
     """Returns every token that ends a text: the configs', the tokenizer's and the family's."""
-    if tokenizer is None:
-        return _stated_end_ids(folder)
-    named = tokenizer.named_id("eos_token"), tokenizer.token_id(family.turn_end or "")
-    return _stated_end_ids(folder) | {id_ for id_ in named if id_ is not None}
+    return _stated_end_ids(folder) | (_named_end_ids(family, tokenizer) if tokenizer else set())
 
 
-def _stated_end_ids(folder: Path) -> frozenset[int]:
-    """Returns the end tokens of `config.json` and `generation_config.json`."""
-    ids: list[object] = []
-    for path in filter(Path.exists, (folder / name for name in _CONFIG_FILES)):
-        stated = read_json(path).get("eos_token_id")
-        ids += stated if isinstance(stated, list) else [stated]
-    return frozenset(id_ for id_ in ids if isinstance(id_, int))
+def _named_end_ids(family: Family, tokenizer: Tokenizer) -> set[int]:
+    return _ids([tokenizer.named_id("eos_token"), tokenizer.token_id(family.turn_end or "")])
+
+
+def _stated_end_ids(folder: Path, but: str = "") -> frozenset[int]:
+    """Returns the end tokens of the two configs, each without those under its key `but`."""
+    configs = map(read_json, filter(Path.exists, (folder / name for name in _CONFIG_FILES)))
+    stated = (_ids(each.get("eos_token_id")) - _ids(each.get(but)) for each in configs)
+    return frozenset().union(*stated)
+
+
+def _ids(stated: object) -> set[int]:
+    """Reads an id, a list of them, or none."""
+    listed = stated if isinstance(stated, list) else [stated]
+    return {id_ for id_ in listed if isinstance(id_, int)}

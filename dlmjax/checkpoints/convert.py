@@ -27,7 +27,7 @@ def convert(source: str | os.PathLike[str], out: str | os.PathLike[str]) -> Json
         "format": FORMAT,
         "dlmjax": dlmjax.__version__,
         "source": checkpoint.name,
-        "model_name": checkpoint.model_name,
+        **checkpoint.notes,
         "revision": checkpoint.revision,
         "fingerprint": checkpoint.fingerprint,
         "parameters": parameter_count(checkpoint.config),

@@ -1,7 +1,6 @@
 """Writes hub-layout folders, a layer at a time."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -9,7 +8,7 @@ import numpy as np
 import safetensors.numpy
 import tokenizers
 
-from dlmjax.checkpoints.checkpoint import CHAT_KEY, NAME_KEY, Checkpoint, parts_of
+from dlmjax.checkpoints.checkpoint import ADDED_ENDS_KEY, Checkpoint, parts_of
 from dlmjax.checkpoints.families import Family
 from dlmjax.checkpoints.hub_config import format_config
 from dlmjax.checkpoints.hub_weights import (
@@ -19,7 +18,7 @@ from dlmjax.checkpoints.hub_weights import (
     split_weight,
     tensor_table,
 )
-from dlmjax.checkpoints.sources import locate
+from dlmjax.checkpoints.sources import NOTES_FILE
 from dlmjax.checkpoints.tensor_files import NUMPY_DTYPES
 from dlmjax.checkpoints.tokenizer import Tokenizer
 from dlmjax.errors import DlmjaxError
@@ -148,7 +147,7 @@ def _write_configs(folder: Path, checkpoint: Checkpoint, is_widened: bool) -> No
     """Writes the source's configs, with every token at which dlmjax stops."""
     checkpoint.write_configs(folder)
     config = read_json(folder / "config.json")
-    config |= {"architectures": [checkpoint.family.architecture], NAME_KEY: checkpoint.model_name}
+    config |= {"architectures": [checkpoint.family.architecture]}
     if is_widened:  # transformers would round the weights to the dtype that is stated.
         config |= dict.fromkeys(config.keys() & {"dtype", "torch_dtype"} or ["dtype"], "float32")
     write_json(folder / "config.json", config)
@@ -156,11 +155,11 @@ def _write_configs(folder: Path, checkpoint: Checkpoint, is_widened: bool) -> No
     generation = read_json(stated) if stated.exists() else {}
     generation.pop("_from_model_config", None)  # It would let config.json's end tokens win.
     generation |= {"eos_token_id": sorted(checkpoint.end_ids)} if checkpoint.end_ids else {}
+    # Unless they were marked, these could make a base model look like a chat model.
+    if added := checkpoint.end_ids - checkpoint.trained_end_ids:
+        generation[ADDED_ENDS_KEY] = sorted(added)
     write_json(stated, generation)
-    # The end tokens that are now stated can make a base model look like a chat model.
-    exported = replace(checkpoint, source=locate(folder), receipt=None, merge=None)
-    if exported.is_chat != checkpoint.is_chat:
-        write_json(folder / "config.json", config | {CHAT_KEY: checkpoint.is_chat})
+    write_json(folder / NOTES_FILE, checkpoint.notes)
 
 
 def _write_tokenizer(folder: Path, tokenizer: Tokenizer) -> None:

@@ -22,15 +22,17 @@ from dlmjax.checkpoints.hub_weights import (
 )
 from dlmjax.checkpoints.tokenizer import TOKENIZER_FILES
 from dlmjax.errors import DlmjaxError, one_line, require
-from dlmjax.files import read_json, user_path
+from dlmjax.files import Json, read_json, user_path
 
 BUNDLED = Path(__file__).parent.parent / "bundled"
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_FILE = "adapter_model.safetensors"
+NOTES_FILE = "dlmjax.json"
+"""What a model's own files cannot say. Trainers would copy it from `config.json`, true or not."""
 HOW_TO_MERGE = "merge it with peft's merge_and_unload() and save the result in a new folder"
 
 _HUB_ID = re.compile(r"(?P<repository>\w[\w.-]*/[\w.-]+)(@(?P<revision>[\w./-]+))?")
-_SMALL_FILES = ["generation_config.json", INDEX_FILE, ADAPTER_CONFIG, *TOKENIZER_FILES]
+_SMALL_FILES = ["generation_config.json", INDEX_FILE, ADAPTER_CONFIG, NOTES_FILE, *TOKENIZER_FILES]
 # The last is a converted folder's.
 _FULL_WEIGHTS = ["model*.safetensors", INDEX_FILE, PICKLED_FILES, "weights"]
 
@@ -52,6 +54,11 @@ class Source(NamedTuple):
     @property
     def is_adapter(self) -> bool:
         return (self.folder / ADAPTER_CONFIG).exists()
+
+    @property
+    def notes(self) -> Json:
+        path = self.folder / NOTES_FILE
+        return read_json(path) if path.exists() else {}
 
     def fetch_weights(self) -> None:
         """Downloads the weights' files that are not cached yet."""
