@@ -37,6 +37,8 @@ def tasks(tmp_path):
     shared = {"doc_to_text": "prompt", "doc_to_target": "0"}
     write_task(tmp_path, "puzzles", documents, **shared, generation_kwargs=ASKED)
     write_task(tmp_path, "unsafe", documents, **shared, generation_kwargs=ASKED, unsafe_code=True)
+    evaluates = "!function lm_eval.tasks.score.math.utils_math.process_results"  # Unmarked
+    write_task(tmp_path, "evaluates", documents, **shared, process_results=evaluates)
     write_task(tmp_path, "beams", documents, **shared, generation_kwargs={"num_beams": 4})
     write_task(tmp_path, "lost", documents, **shared)
     (tmp_path / "lost.jsonl").unlink()
@@ -145,6 +147,16 @@ def test_a_cache_serves_only_its_own_model_and_settings(small_qwen, small_dream,
     assert dict(cache) == {"request": "answer"}
 
 
+def test_a_model_that_is_trained_further_leaves_its_cache(tmp_path):
+    model = DlmjaxLM(dlmjax.load("small-draft"))
+    cache = CachingLM(model, str(tmp_path / "cache.db")).dbdict
+    before, saved = model.generate_until(repeated(1)), dict(cache)
+    model.model.module.norm.scale[...] *= -1
+    assert model.generate_until(repeated(1)) != before
+    model.loglikelihood(requests("loglikelihood", ("1+", "1")))
+    assert dict(cache) == saved and len(saved) == 2
+
+
 @pytest.mark.needs_sandbox
 def test_humaneval_runs_its_programs_in_the_sandbox(small_qwen, tmp_path, monkeypatch):
     private = tmp_path / "private"
@@ -198,6 +210,7 @@ def test_the_command_writes_results_resumes_and_keeps_them_from_other_runs(
     ("flag", "message"),
     [
         ("--tasks=unsafe", "outside the sandbox"),
+        ("--tasks=evaluates", "outside the sandbox"),
         ("--tasks=beams", "no num_beams"),
         ("--tasks=lost", "cannot load lost"),
         ("--include_path=nowhere", "must be a folder"),

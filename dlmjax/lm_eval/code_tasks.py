@@ -25,6 +25,9 @@ _CODE_EVAL_USERS = {
     "lm_eval.tasks.humaneval_infilling.utils": "compute_",
     "lm_eval.tasks.mbpp.utils": "pass_at_k",
 }
+# Its other packages that run what a model wrote. SCORE's maths is not marked `unsafe_code`, but
+# hands answers to sympy's `parse_expr`, which evaluates them as Python.
+_UNSANDBOXED = ("lm_eval.tasks.cruxeval.", "lm_eval.tasks.longproc.", "lm_eval.tasks.score.math.")
 
 
 class SandboxedCodeEval:
@@ -79,10 +82,13 @@ def sandbox_code_eval() -> None:
 
 
 def require_sandboxed(tasks: Mapping[str, Task]) -> None:
-    """Refuses a task that is marked `unsafe_code`, unless it is known to use only the sandbox."""
+    """Refuses a task that is marked or known to run code, unless it uses only the sandbox."""
     for name, task in tasks.items():
-        if getattr(task, "UNSAFE_CODE", False):
-            modules = {function.__module__ for function in _functions(vars(task.config))}
+        modules = {str(function.__module__) for function in _functions(vars(task.config))}
+        is_known = any(
+            each in _CODE_EVAL_USERS or each.startswith(_UNSANDBOXED) for each in modules
+        )
+        if is_known or getattr(task, "UNSAFE_CODE", False):
             is_plain = type(task).__module__ == Task.__module__
             require(
                 is_plain and modules and all(map(_uses_only_the_sandbox, modules)),

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import weakref
 from collections import defaultdict
 from collections.abc import Iterator, MutableMapping, Sequence
 from dataclasses import asdict
@@ -63,7 +64,8 @@ class DlmjaxLM(TemplateLM):
         self._source: Model | Checkpoint
         if isinstance(model, Model):
             require(dtype in (None, model.dtype), f"{model.name} is loaded in {model.dtype}")
-            self._source, self._dtype, self._model_name = model, model.dtype, model.name
+            self._source, self._dtype = model, model.dtype
+            self._model_name = model.checkpoint.model_name if model.checkpoint else model.name
         else:
             self._source, self._dtype = open_checkpoint(model), devices.resolve_dtype(dtype)
             self._model_name = self._source.model_name
@@ -80,7 +82,8 @@ class DlmjaxLM(TemplateLM):
         self._flags.check(self._config)
         self._batch_size, self._seed = batch_size, seed
         self._estimator: Json = {"draws": draws, "cfg_scale": cfg_scale, "seed": seed}
-        self._cache: MutableMapping[str, Any] | None = None
+        self._cached_weights: dict[str, weakref.ref[Any]] = {}
+        """Those of a loaded model, when it was given the request cache."""
         code_tasks.sandbox_code_eval()
         # lm-eval would fork for its error bars, which can deadlock beside JAX's threads.
         os.environ.setdefault("DISABLE_MULTIPROC", "1")
@@ -100,12 +103,14 @@ class DlmjaxLM(TemplateLM):
 
     def get_model_info(self) -> Json:
         """Returns what lm-eval adds to its results' `config`."""
+        source = self._source
+        count = len(source.programs.devices) if isinstance(source, Model) else devices.count()
         return {
             "model": "dlmjax",
             "model_args": {"model": self._source.name} | self.settings,
             "model_dtype": self._dtype,
             "dlmjax_version": dlmjax.__version__,
-            "devices": f"{devices.count()} x {devices.name()}",
+            "devices": f"{count} x {devices.name()}",
         }
 
     def set_cache_hook(self, cache_hook: CacheHook) -> None:
@@ -113,7 +118,9 @@ class DlmjaxLM(TemplateLM):
         if cache_hook.dbdict is not None:
             owner = {"model": self._identity(), "version": dlmjax.__version__} | self.settings
             answer_cache.claim(cache_hook.dbdict, owner)
-        self.cache_hook, self._cache = cache_hook, cache_hook.dbdict
+        self.cache_hook = cache_hook
+        if isinstance(self._source, Model):
+            self._cached_weights = {k: weakref.ref(v) for k, v in self._source.weights.items()}
 
     @property
     def eot_token_id(self) -> int:
@@ -171,7 +178,8 @@ class DlmjaxLM(TemplateLM):
     def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> list[str]:
         """Returns a text for each request. A repeated request gets a further sample."""
         code_tasks.require_sandboxed(code_tasks.running_tasks())
-        texts = {} if self._cache is None else self._cache
+        cache = self._valid_hook().dbdict
+        texts: MutableMapping[str, str] = {} if cache is None else cache
         samples = answer_cache.numbered(requests)
         missing: dict[Sampler, dict[str, list[answer_cache.Sample]]] = defaultdict(dict)
         for request, sample in zip(requests, samples, strict=True):
@@ -189,9 +197,10 @@ class DlmjaxLM(TemplateLM):
         """Returns each text's log-likelihood, summed over lm-eval's windows."""
         windows = [self._windows(request.args[0]) for request in requests]
         values, totals = self._likelihoods([*chain(*windows)], check_greedy=False), []
+        hook = self._valid_hook()
         for request, own in zip(requests, windows, strict=True):
             totals.append(float(sum(islice(values, len(own)))))
-            self.cache_hook.add_partial("loglikelihood_rolling", request.args, totals[-1])
+            hook.add_partial("loglikelihood_rolling", request.args, totals[-1])
         return totals
 
     def _loglikelihood_tokens(
@@ -201,11 +210,18 @@ class DlmjaxLM(TemplateLM):
         order = sorted(range(len(requests)), key=lambda index: requests[index][1])
         pairs = [requests[index][1:] for index in order]
         _say_if_cut(sum(len(one) + len(other) > self._pair_room for one, other in pairs))
-        answers = {}
+        answers, hook = {}, self._valid_hook()
         for index, value in zip(order, self._likelihoods(pairs, check_greedy=True), strict=True):
             answers[index] = float(value), bool(value.is_greedy)
-            self.cache_hook.add_partial("loglikelihood", requests[index][0], answers[index])
+            hook.add_partial("loglikelihood", requests[index][0], answers[index])
         return [answers[index] for index in range(len(requests))]
+
+    def _valid_hook(self) -> CacheHook:
+        """Returns the cache's hook, which lm-eval never takes back, or none after training."""
+        cached = self._cached_weights
+        if cached and any(cached[k]() is not v for k, v in self.model.weights.items()):
+            self.set_cache_hook(CacheHook(None))
+        return self.cache_hook
 
     def _generate(
         self, sampler: Sampler, by_prompt: dict[str, list[answer_cache.Sample]]
