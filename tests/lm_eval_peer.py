@@ -1,6 +1,6 @@
 """Local lm-eval tasks, and a comparison with lm-eval's own transformers model on them.
 
-python -m tests.lm_eval_peer GSM8K_TEST.jsonl.gz
+python -m tests.lm_eval_peer GSM8K_TEST.jsonl.gz [sentences] [letters] [rolling] [generation]
 """
 
 import gzip
@@ -76,34 +76,47 @@ def peer(**options):
     return HFLM(SMOLLM, dtype="float32", device="cpu", **options)
 
 
-def main(data):
+def main(data, *names):
+    """Compares the two on the tasks that are named, or else on all four."""
+    import jax
+    from lm_eval import evaluator
+    from lm_eval.tasks import TaskManager
+
     from dlmjax.lm_eval import DlmjaxLM
 
+    evaluator.add_env_info = lambda results: None  # It runs pip, which would be timed.
+    jax.config.update("jax_enable_compilation_cache", False)  # So that the first run is cold.
     problems = [json.loads(line) for line in gzip.open(data)][:32]  # noqa: SIM115
     ours = DlmjaxLM(SMOLLM, dtype="float32")
     programs, single, batched = ours.model.programs, peer(), peer(batch_size=16)
     precise = peer(softmax_dtype="float64")
     sides = {"dlmjax": ours, "batch 1": single, "dlmjax again": ours, "batch 16": batched}
-    with tempfile.TemporaryDirectory() as folder:
-        for name in write_tasks(Path(folder), problems, length=48):
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        every = write_tasks(folder, problems, length=48)
+        for name in names or every:
+            # Or the first side would pay for lm-eval's imports, and for reading the task's data.
+            TaskManager(include_path=folder, include_defaults=False).load([name])
             found = {}
             for side, model in sides.items():
-                started, compiled = time.perf_counter(), programs.compile_seconds
-                found[side] = answers(model, Path(folder), name)
+                wall, cpu = time.perf_counter(), time.process_time()
+                compiled = programs.compile_seconds
+                found[side] = answers(model, folder, name)
                 print(
-                    f"{name}, {side}: {time.perf_counter() - started:.1f} s "
+                    f"{name}, {side}: {time.perf_counter() - wall:.1f} s "
                     f"({programs.compile_seconds - compiled:.1f} compiling), "
-                    f"load {os.getloadavg()[0]:.1f}",
+                    f"{time.process_time() - cpu:.1f} s of CPU, load {os.getloadavg()[0]:.1f}",
                     flush=True,
                 )
             mine, theirs = np.array(found["dlmjax"]), np.array(found["batch 1"])
             if name == "generation":
                 print(f"{name}: {(mine == theirs).sum()} of {len(mine)} texts are equal")
             else:
-                exact = np.array(answers(precise, Path(folder), name))
+                exact = np.array(answers(precise, folder, name))
                 print(
                     f"{name}: the largest difference is {np.abs(mine - theirs).max():.1e}, "
-                    f"or {np.abs(mine - exact).max():.1e} with a float64 softmax"
+                    f"or {np.abs(mine - exact).max():.1e} with a float64 softmax, which moves "
+                    f"transformers' own by {np.abs(theirs - exact).max():.1e}"
                 )
 
 

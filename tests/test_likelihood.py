@@ -210,6 +210,15 @@ def test_in_any_tree_a_read_sees_exactly_its_own_sequence(pairs):
     assert sorted(found) == list(range(len(pairs)))
 
 
+def test_a_cpu_packs_texts_that_share_nothing_tightly(monkeypatch):
+    monkeypatch.setattr(devices, "has_accelerator", lambda: False)
+    texts = [np.int32([1] + [2 + at] * count) for at, count in enumerate([150, 150, 100, 100] * 2)]
+    spans = [estimators.spans(TINY, at, ids, 1, len(ids)) for at, ids in enumerate(texts)]
+    terms = [estimators.causal_term(span) for own in spans for span in own]
+    packed = prefix_trees.packed(replace(TINY, width=1024), terms, device_count=1)
+    assert [each.width for each in packed] == [256] * 4
+
+
 def test_one_pass_of_a_diffusion_model_serves_all_answers_of_one_token(diffusion, passes):
     values = diffusion.log_likelihood([([1, 2], [id_]) for id_ in range(MASK)], check_greedy=True)
     expected = np.asarray(jax.nn.log_softmax(diffusion.logits([1, 2, MASK])[2]))[:MASK]

@@ -27,6 +27,8 @@ from dlmjax.runtime.slots import padded_rows
 
 # An extension's copies of a cache: gathered, returned, and those of the batch queued behind it.
 _COPIES_IN_FLIGHT = 3
+# On a CPU, compiling the prefill of another width takes about as long as this many busy passes.
+_CPU_PASSES_PER_COMPILATION = 2
 
 
 class Prompt(NamedTuple):
@@ -80,7 +82,11 @@ class PrefillPlanner:
         self._most_extended = self._count_extensions_that_fit(prompts)
         if not self._most_extended:
             prompts = [prompt._replace(prefix=None) for prompt in prompts]
-        self._widths = {self._width(prompt) for prompt in prompts if not prompt.prefix}
+        passes = 0 if devices.has_accelerator() else _CPU_PASSES_PER_COMPILATION
+        self._padded = planning.few_widths(
+            [self._own_width(prompt) for prompt in prompts if not prompt.prefix],
+            least_saving=passes * devices.busy_positions(engine.config) * engine.device_count,
+        )
         self.waiting = deque(prompts)
         """The requests that have no groups yet, longest first. They hold their prefixes' rows."""
 
@@ -129,7 +135,8 @@ class PrefillPlanner:
     def related_calls(self, batch: PrefillBatch, groups: Group) -> Iterator[Call]:
         """Yields this batch's calls, and those of every prompt that has no prefix."""
         engine, count = self._engine, self._engine.device_count
-        others = (PrefillBatch([()] * count, self._full_shape(width)) for width in self._widths)
+        widths = set(self._padded.values())
+        others = (PrefillBatch([()] * count, self._full_shape(width)) for width in widths)
         for each in chain([batch], others):
             size, width = each.shape
             positions = self._gathered if each.pool else width
@@ -138,6 +145,10 @@ class PrefillPlanner:
             yield self.store_call(each, groups, group_shapes(engine, cache, [], count, size))
 
     def _width(self, prompt: Prompt) -> int:
+        own = self._own_width(prompt)
+        return self._padded.get(own, own)
+
+    def _own_width(self, prompt: Prompt) -> int:
         return planning.prefill_width(len(prompt.ids), self._layout.prompt_width, self._saturating)
 
     def _full_shape(self, width: int) -> Shape:
@@ -172,6 +183,6 @@ def _extend(
     return autoregressive.extend(weights, ids, starts, lengths, cache, config=config)
 
 
-_PREFILL = Program(autoregressive.prefill, shared=1, prefers_cublas=True)
+_PREFILL = Program(autoregressive.prefill, shared=1, prefers_cublas=True, has_sure_sequels=True)
 _EXTEND = Program(_extend, shared=1, prefers_cublas=True)
 _STORE = Program(autoregressive.store_prompts, donates=True)

@@ -45,6 +45,20 @@ def causal_width(length: int, saturating: int) -> int:
     return bucket_size(max(length, min(saturating // 4, _MOST_PADDED_WIDTH)), per_doubling=4)
 
 
+def few_widths(widths: Sequence[int], least_saving: int) -> dict[int, int]:
+    """Returns what to pad each of these passes' widths to, so that few are compiled.
+
+    A width is padded like the next wider, unless keeping it saves `least_saving` positions.
+    """
+    padded: dict[int, int] = {}
+    kept = max(widths, default=0)
+    for done, width in enumerate(sorted(widths, reverse=True)):
+        if (kept - width) * (len(widths) - done) >= least_saving:
+            kept = width
+        padded[width] = kept
+    return padded
+
+
 def buckets(lengths: Sequence[int]) -> list[list[int]]:
     """Groups the indices of sequences that can share a set of slots, longest first."""
     groups: list[list[int]] = []

@@ -3,6 +3,7 @@
 A tree is laid out depth first, as one sequence in which a token attends only to its ancestors.
 """
 
+from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, pairwise
@@ -21,8 +22,9 @@ from dlmjax.runtime.estimators import Term
 # Attention grows with the square of a tree. So one exceeds its longest sequence by at most this
 # many positions, and by at most this many times the context that it saves.
 _MOST_GROWTH, _MOST_GROWTH_IN_CONTEXTS = 2048, 32
-# In positions: short sequences are packed up to this, or to what keeps the device busy.
-_PACKED_WIDTH = 512
+# In positions: short sequences are packed up to this, or to what keeps the device busy. A CPU's
+# attention is not fused, and at 512 takes a third of a small model's time.
+_PACKED_ON_ACCELERATOR, _PACKED_ON_CPU = 512, 256
 # Another width is another compilation, so it must save this many busy passes' worth of padding.
 _PASSES_PER_COMPILATION = 8
 
@@ -53,7 +55,8 @@ def packed(config: ModelConfig, terms: Iterable[Term], device_count: int) -> lis
     """Returns passes that hold all the terms, widest first, in few widths."""
     families = list(_families(terms))
     saturating, busy = devices.saturating_positions(config), devices.busy_positions(config)
-    sizes = [max(_size(family), min(busy, _PACKED_WIDTH)) for family in families]
+    least = min(busy, _PACKED_ON_ACCELERATOR if devices.has_accelerator() else _PACKED_ON_CPU)
+    sizes = [max(_size(family), least) for family in families]
     passes = []
     for bucket in planning.buckets(sizes):
         alike = [families[index] for index in sorted(bucket)]
@@ -62,12 +65,18 @@ def packed(config: ModelConfig, terms: Iterable[Term], device_count: int) -> lis
         wanted = max(map(_size, alike)) + min(median_low(shared or [0]), _MOST_GROWTH)
         each_device = ceil_div(_size(list(chain(*alike))), device_count)
         width = planning.causal_width(min(max(wanted, sizes[bucket[0]]), each_device), saturating)
-        trees = [_tree(own) for own in _fill(alike, width)]
+        groups = list(_fill(alike, width))
+        if not devices.has_accelerator():  # Texts that share little, as rolling likelihoods' do.
+            groups = min(groups, _best_fit(list(chain(*alike)), width), key=len)
+        trees = list(map(_tree, groups))
         if all(each.width == max(len(term.ids) for term in each.terms) for each in trees):
             # None branches, and plain causal attention has a faster kernel.
             trees = [each._replace(tree=None) for each in trees]
         passes += trees
-    return _in_few_widths(passes, saturating, _PASSES_PER_COMPILATION * busy)
+    passes.sort(key=lambda each: -each.width)
+    widths = [planning.causal_width(each.width, saturating) for each in passes]
+    padded = planning.few_widths(widths, _PASSES_PER_COMPILATION * busy)
+    return [each._replace(width=padded[own]) for each, own in zip(passes, widths, strict=True)]
 
 
 def _families(terms: Iterable[Term]) -> Iterator[Family]:
@@ -99,6 +108,20 @@ def _fill(families: Iterable[Family], width: int) -> Iterator[list[Term]]:
     yield terms
 
 
+def _best_fit(terms: Sequence[Term], width: int) -> list[list[Term]]:
+    """Packs terms by length alone: the longest first, each into the fullest group with room."""
+    groups: list[list[Term]] = []
+    rooms: list[tuple[int, int]] = []  # Each group's free positions and number, in order
+    for term in sorted(terms, key=lambda term: -len(term.ids)):
+        at = bisect_left(rooms, (len(term.ids), 0))
+        room, number = rooms.pop(at) if at < len(rooms) else (width, len(groups))
+        if number == len(groups):
+            groups.append([])
+        groups[number].append(term)
+        insort(rooms, (room - len(term.ids), number))
+    return groups
+
+
 def _tree(terms: Sequence[Term]) -> Pass:
     """Lays out terms as a tree, and points their rows at their tokens' places in it."""
     ids, positions, subtree_ends = np.zeros((3, _size(terms)), np.int32)
@@ -111,15 +134,3 @@ def _tree(terms: Sequence[Term]) -> Pass:
         ids[path], positions[path], subtree_ends[path] = term.ids, np.arange(len(path)), used
         placed.append(term._replace(rows=path[term.rows]))
     return Pass(ids, placed, len(ids), Tree(positions, subtree_ends))
-
-
-def _in_few_widths(passes: list[Pass], saturating: int, least_saving: int) -> list[Pass]:
-    """Sorts passes, and pads each like the one before unless that wastes too many positions."""
-    passes, padded = sorted(passes, key=lambda each: -each.width), []
-    width = 0
-    for done, each in enumerate(passes):
-        own = planning.causal_width(each.width, saturating)
-        if not width or (width - own) * (len(passes) - done) >= least_saving:
-            width = own
-        padded.append(each._replace(width=width))
-    return padded

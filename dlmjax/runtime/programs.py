@@ -48,6 +48,8 @@ class Program:
     """Whether the next argument is donated: a result takes over its memory."""
     prefers_cublas: bool = False
     """Whether it has enough positions to leave its matrix products to cuBLAS."""
+    has_sure_sequels: bool = False
+    """Whether its related calls will all run, so that even a CPU gains by compiling them ahead."""
 
     def __call__(self, *arrays: Any, **static: Any) -> "Call":
         return Call(self, arrays, static)
@@ -140,8 +142,8 @@ class Programs:
     def start(self, call: Call, related_calls: RelatedCalls = tuple) -> tuple[Any, float]:
         """Starts a call, and returns its result, which may not be ready, and when it started.
 
-        If the call must be compiled for an accelerator, its `related_calls` are compiled beside it,
-        since each takes seconds and one core.
+        If the call must be compiled, its `related_calls` are compiled beside it, since each takes
+        seconds and one core. A CPU has no cores to spare for those that may never run.
         """
         key = call.key()
         with _DEVICE_LOCK, _out_of_memory_as_error():
@@ -149,7 +151,8 @@ class Programs:
                 # Tuning needs an idle GPU. So does a first run, in which cuDNN captures its stream.
                 _TIMER.wait_until_idle(call.arrays)
             if key not in self._compiled:
-                self._compile([call, *(related_calls() if devices.has_accelerator() else ())])
+                looks_ahead = devices.has_accelerator() or call.program.has_sure_sequels
+                self._compile([call, *(related_calls() if looks_ahead else ())])
             executable, working_bytes = self._compiled[key]
             self._used.add(key)
             self.peak_bytes = max(self.peak_bytes, working_bytes)
