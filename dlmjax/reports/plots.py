@@ -15,9 +15,10 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 GREY = "#666666"
 
 
-def panels(count: int, rows: int = 1) -> tuple[Figure, Sequence[Axes]]:
+def panels(count: int, rows: int = 1, scale: float = 1) -> tuple[Figure, Sequence[Axes]]:
     """Returns a figure with `count` panels in each row, and the panels in reading order."""
-    figure = Figure(figsize=(4 + 4 * count, 1.2 + 4.6 * rows), layout="constrained")
+    size = scale * (4 + 4 * count), scale * (1.2 + 4.6 * rows)
+    figure = Figure(figsize=size, layout="constrained")
     grid = figure.subplots(rows, count, squeeze=False)
     for axes in grid.flat:
         axes.spines[["top", "right"]].set_visible(False)
