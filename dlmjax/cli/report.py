@@ -1,7 +1,7 @@
-"""Rebuilds a run's report.html, or compares two runs.
+"""Rebuilds a run's report.html, or compares runs and puts them on one frontier.
 
 dlmjax report RUN
-dlmjax report FIRST_RUN SECOND_RUN
+dlmjax report FIRST_RUN SECOND_RUN [MORE_RUNS]
 """
 
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from dlmjax.settings import setting
 class Options:
     runs: list[str] | None = setting(None, "A run folder.", is_positional=True)
     out: str | None = setting(
-        None, "With two runs: the page to write. Default: one in the second's folder."
+        None, "With several runs: the page to write. Default: one in the last one's folder."
     )
 
 
@@ -24,15 +24,15 @@ def run(options: Options) -> None:
     from dlmjax.reports.pages import write_comparison
 
     folders = list(map(user_path, options.runs or ()))
-    require(len(folders) in (1, 2), "name one run folder, or two to compare")
+    require(folders, "name one run folder, or several to compare")
     if len(folders) == 1:
-        require(not options.out, "--out is only for comparing two runs")
+        require(not options.out, "--out is only for comparing runs")
         show_result(folders[0], is_complete=True)
         return
-    first, second = folders
+    others = [folder.resolve() for folder in folders[:-1]]
     # Runs in different places often have the same name.
-    place = digest(first.resolve())[:8]
-    page = user_path(options.out or second / f"versus-{first.resolve().name}-{place}.html")
+    name = f"versus-{others[0].name}-{digest(others)[:8]}.html"
+    page = user_path(options.out or folders[-1] / name)
     require(page.suffix == ".html", f"--out must end in .html, not {page}")
-    show(write_comparison(first, second, page))
-    print(printable(f"The problems that flipped: {page}"))
+    show(write_comparison(folders, page))
+    print(printable(f"The frontier, and the problems that flipped: {page}"))

@@ -46,15 +46,17 @@ class Rows:
         )
 
     def outcomes(self, node: Node) -> Outcomes:
-        answers = []
-        for problem in self._store.problems:
-            grades = self._store.grades_of(node, problem, self._store.seeds[0])
-            weights = (
-                [1] if node.is_stored else self._store.weights(node, problem, self._store.seeds[0])
-            )
-            is_one = len(grades) == 1 and max(weights) == 1
-            answers.append(grades[0].answer if is_one else None)
-        return Outcomes(self._shares(node)[..., _CORRECT].mean(axis=0).tolist(), answers)
+        scores, seeds = self._shares(node)[..., _CORRECT], self._seeds(node)
+        picks = [[self._pick(node, p, seed) for seed in seeds] for p in self._store.problems]
+        return Outcomes(
+            scores=scores.mean(axis=0).tolist(),
+            answers=[own[0].answer if own[0] else None for own in picks],
+            tries=[
+                [(score, pick.sample if pick else None) for score, pick in zip(*own, strict=True)]
+                for own in zip(scores.T.tolist(), picks, strict=True)
+            ],
+            samples=self._samples(node),
+        )
 
     def mean_cost(self, node: Node, k: int = 1) -> dict[str, Any]:
         """Returns what is known of the mean cost of `k` answers, on the problems that fit."""
@@ -79,6 +81,20 @@ class Rows:
 
     def _seeds(self, node: Node) -> Sequence[int]:
         return self._store.seeds if node.is_seeded else [0]
+
+    def _pick(self, node: Node, problem: int, seed: int) -> GradeRecord | None:
+        """Returns the verdict on the node's answer, if it is certain to give just one."""
+        grades = self._store.grades_of(node, problem, seed)
+        weights = [1] if node.is_stored else self._store.weights(node, problem, seed)
+        return grades[0] if len(grades) == 1 and max(weights) == 1 else None
+
+    def _samples(self, node: Node) -> dict[str, int]:
+        store, counts = self._store, dict[str, int]()
+        for each in node.lineage:
+            if each.is_stored:
+                most = max(map(len, store.all_answers(each)))
+                counts[store.name(each)] = max(most, counts.get(store.name(each), 0))
+        return counts
 
     def _all_shares(self, node: Node) -> np.ndarray:
         """Returns each try's chance of each outcome, as [seeds, problems, columns]."""

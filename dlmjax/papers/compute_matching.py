@@ -83,13 +83,13 @@ class _Matched(Experiment):
 
     def entries(self, run: Run, rows: Rows) -> Iterator[Entry]:
         calibration = Calibration(run.labelled("calibration", Timing))
-        one, two = (rows.mean_cost(self.graph.node(self.pool), k).get("flops", 0) for k in (1, 2))
+        flops = self._pool_flops(rows)
         diffusion = rows.mean_cost(self.graph.node(self.diffusion)).get("flops", 0)
         budgets = {
             **({"paper": Budget(self.paper_k)} if self.paper_k else {}),
             **calibration.sequential_budgets(),
             "batched": calibration.batched_budget(len(self.timed_problems)),
-            "flops": affordable(diffusion - (2 * one - two), two - one),  # Less the prompt's
+            "flops": affordable(diffusion - flops["prompt"], flops["sample"]),
         }
         for name, node, extras in super().entries(run, rows):
             if name not in self.budgeted:
@@ -129,8 +129,13 @@ class _Matched(Experiment):
             timed_problems=len(self.timed_problems),
             median_seconds={each: calibration.seconds(each) for each in measures}
             | {"batched": batched},
+            pool_flops=self._pool_flops(rows),
             notes=summary.notes + [rough] * (spread > _UNSTEADY),
         )
+
+    def _pool_flops(self, rows: Rows) -> dict[str, float]:
+        one, two = (rows.mean_cost(self.graph.node(self.pool), k).get("flops", 0) for k in (1, 2))
+        return {"prompt": 2 * one - two, "sample": two - one}
 
     def _call(
         self, method: methods.Sample, models: Models

@@ -1,131 +1,145 @@
-"""What the problem browser of a report shows, for the run's first seed."""
+"""What the problem browser of a report shows: an index, and each problem's records."""
 
+import base64
+import json
+import zlib
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import asdict
-from itertools import accumulate, pairwise
+from collections.abc import Iterator, Sequence
 
 from dlmjax.files import Json
+from dlmjax.reports import cells
+from dlmjax.reports.answer_view import answer_view, verdict_view
+from dlmjax.reports.tries import Tries, Try
 from dlmjax.runs.finished import FinishedRun
-from dlmjax.runs.records import Answer, GradeRecord
-from dlmjax.runs.summary import SOLVED, Row
+from dlmjax.runs.summary import Row
 
-_Pools = dict[int, list[Answer]]
-
-
-def shown_row(run: FinishedRun) -> Row:
-    """Returns the row that the browser follows: one with the most stages, the baseline first."""
-    rows = [row for row in run.summary.rows if not row.needs_verifier] or run.summary.rows
-    return max(rows, key=lambda row: (len(row.stages), row.method == run.summary.baseline))
+# A large pool shows the texts of its first answers, as many as keep its stage within this count.
+_MOST_TEXTS, _LEAST_TEXTS_A_POOL = 50_000, 8
+_BETTER, _WORSE = "better than the baseline", "worse than the baseline"
+_RESCUED, _MISSED = "right, though no rollout was", "not right, though a rollout was"
+_ALWAYS, _SOMETIMES, _NEVER = "right in every try", "right in some tries", "right in no try"
+_TAGS = (_ALWAYS, _SOMETIMES, _NEVER, _RESCUED, _MISSED, _BETTER, _WORSE, *cells.APART.values())
 
 
-def problems(run: FinishedRun) -> Iterator[Json]:
-    row = shown_row(run)
-    grades = {grade.key: grade for grade in run.grades}
-    searches = {name: each.stages[0] for name, each in run.rows.items() if _is_search(run, each)}
-    pools = {stage: _pools(run, stage, grades) for stage in {*row.stages, *searches.values()}}
-
-    def outcome(stage: str, answer: Answer | None) -> Json:
-        grade = answer and grades.get((stage, *answer.key))
-        return {"outcome": grade and grade.outcome, "answer": grade and grade.answer}
-
-    first, last = row.stages[0], row.stages[-1]
-    for number, asked in enumerate(run.questions):
-        explored, *later = (pools[stage][number] for stage in row.stages)
-        texts = [answer.text for answer in explored]
-        scored = next(
-            (p for p in later if [a.text for a in p] == texts and p[0].steps is not None), None
-        )
-        is_lone = not later and len(explored) == 1 and not explored[0].fill_order
-        final = pools[last][number]
-        solution = (
-            final[0] if is_lone or (later and final is not scored and len(final) == 1) else None
-        )
-        rollouts = [
-            _rollout(answer, scored[at] if scored else None, solution) | outcome(first, answer)
-            for at, answer in enumerate(() if is_lone else explored)
+class Browser:
+    def __init__(self, run: FinishedRun) -> None:
+        self._run, self._tries = run, Tries(run)
+        self._rows = run.summary.rows
+        self._stages = list(dict.fromkeys(stage for row in self._rows for stage in row.stages))
+        self._tried = [
+            [self._tries.of(row, asked.problem) for row in self._rows] for asked in run.questions
         ]
-        answer = outcome(last, solution)
-        is_solved = run.outcomes[row.name].scores[number] >= SOLVED
-        yield {
-            "question": asked.question,
-            "gold": str(asked.answer if asked.gold is None else asked.gold),
-            "tags": _tags(answer["outcome"] or ("correct" if is_solved else "wrong"), rollouts),
-            "rollouts": rollouts,
-            "solution": answer | {key: getattr(solution, key, None) for key in ("prompt", "text")},
-            "searches": [
-                [name, [m for a in pools[stage][number] for m in _moves(a, outcome(stage, a))]]
-                for name, stage in searches.items()
-            ],
-            "methods": [
-                [name, o.scores[number], o.answers[number]] for name, o in run.outcomes.items()
-            ],
+
+    def index(self) -> Json:
+        """Returns what the list of problems needs, and what all problems share."""
+        run = self._run
+        fair = [row for row in self._rows if not row.needs_verifier] or self._rows
+        first = max(fair, key=lambda row: (row.method == run.summary.baseline, len(row.stages)))
+        return {
+            "questions": [asked.question for asked in run.questions],
+            "golds": [_raw(self._tries.gold(asked)) for asked in run.questions],
+            "seeds": list(map(str, run.summary.seeds)),  # JavaScript would round a long one.
+            "tags": _TAGS,
+            "isCode": self._tries.is_code,
+            "first": first.name,
+            "methods": [self._method(at, row) for at, row in enumerate(self._rows)],
         }
 
+    def problems(self) -> Iterator[str]:
+        """Yields each problem as deflated JSON in base 64, which is unpacked only when shown."""
+        pools = {stage: self._pools(stage) for stage in self._stages}
+        for asked, tried in zip(self._run.questions, self._tried, strict=True):
+            content = {
+                "question": self._tries.text(asked.question),
+                "gold": self._tries.gold(asked),
+                "tries": [
+                    [self._try(row, each) for each in own]
+                    for row, own in zip(self._rows, tried, strict=True)
+                ],
+                "pools": {stage: own.pop(asked.problem) for stage, own in pools.items()},
+            }
+            packed = zlib.compress(json.dumps(content, separators=(",", ":")).encode())
+            yield base64.b64encode(packed).decode()
 
-def _is_search(run: FinishedRun, row: Row) -> bool:
-    """Whether the row's own answers have moves. The first that fitted its model tells."""
-    answers = run.answers(row.stages[0]) if len(row.stages) == 1 else ()
-    return next((bool(each.moves) for each in answers if each.finish != "too_long"), False)
+    def _method(self, at: int, row: Row) -> Json:
+        tags = (self._tags(row, number, tried[at]) for number, tried in enumerate(self._tried))
+        return {
+            "name": row.name,
+            "description": row.description,
+            "accuracy": cells.bound_mark(row) + cells.percent(row.accuracy),
+            "stages": [[stage, self._tries.samples(row, stage)] for stage in row.stages],
+            "delta": self._delta(row),
+            "tags": [sum(1 << _TAGS.index(tag) for tag in set(own)) for own in tags],
+        }
+
+    def _try(self, row: Row, tried: Try) -> Json:
+        picked = tried.picked.sample if tried.picked else None
+        return {"kind": tried.kind, "words": self._tries.headline(row, tried), "picked": picked}
+
+    def _tags(self, row: Row, problem: int, tried: Sequence[Try]) -> Iterator[str]:
+        outcomes, baseline = self._run.outcomes, self._run.summary.baseline
+        score = round(outcomes[row.name].scores[problem], 9)
+        yield _ALWAYS if score == 1 else _SOMETIMES if score else _NEVER
+        if baseline in outcomes and (lead := score - round(outcomes[baseline].scores[problem], 9)):
+            yield _BETTER if lead > 0 else _WORSE
+        for seed, each in zip(self._tries.seeds(row), tried, strict=False):
+            given = {grade.outcome for grade in ([each.picked] if each.picked else each.pool)}
+            yield from (tag for outcome, tag in cells.APART.items() if outcome in given)
+            first = row.stages[0]
+            pool = self._tries.pool(first, problem, seed)[: self._tries.samples(row, first)]
+            rollouts = {grade.outcome for grade in pool} - {None}
+            if each.kind == "correct" and rollouts and "correct" not in rollouts:
+                yield _RESCUED
+            if each.kind == "wrong" and "correct" in rollouts:
+                yield _MISSED
+
+    def _delta(self, row: Row) -> float | None:
+        """Returns the score from which the row's selector takes a step, if it has one."""
+        run, stage = self._run, row.stages[-1]
+        if stage in run.provenance:
+            selector = run.provenance[stage].settings.get("selector")
+            is_confident = isinstance(selector, dict) and selector.get("type") == "Confident"
+            return selector.get("delta") if is_confident and selector else None
+        return run.config.settings.get("delta") if stage in ("stitch", "above") else None
+
+    def _pools(self, stage: str) -> dict[int, list[list[Json]]]:
+        """Returns a stage's graded answers by problem and seed, or refuses if some are lost."""
+        run, seeds = self._run, self._run.seeds_of(stage)
+        grades = {
+            (asked.problem, seed, grade.sample): grade
+            for asked in run.questions
+            for seed in seeds
+            for grade in self._tries.pool(stage, asked.problem, seed)
+        }
+        in_full = self._shown_in_full(stage)
+        views = {
+            answer.key: answer_view(answer, grades[answer.key], self._tries)
+            if answer.key in in_full
+            else verdict_view(grades[answer.key], self._tries)
+            for answer in run.answers(stage)
+            if answer.key in grades
+        }
+        run.require_part(len(views) == len(grades), f"records of {stage}.jsonl")
+        pools: dict[int, list[list[Json]]] = defaultdict(lambda: [[] for _ in seeds])
+        for problem, seed, sample in grades:
+            pools[problem][seeds.index(seed)].append(views[problem, seed, sample])
+        return pools
+
+    def _shown_in_full(self, stage: str) -> set[tuple[int, int, int]]:
+        """Returns each pool's first answers, its first right one, and those that a row picked."""
+        seeds, problems = self._run.seeds_of(stage), range(len(self._tried))
+        most: int | None = max(_LEAST_TEXTS_A_POOL, _MOST_TEXTS // (len(seeds) * len(problems)))
+        if any(stage in row.stages and len(row.stages) > 1 for row in self._rows):
+            most = None  # Any of them may be evidence.
+        rows = [at for at, row in enumerate(self._rows) if row.stages[-1] == stage]
+        shown = [each.picked for tried in self._tried for at in rows for each in tried[at]]
+        for pool in (self._tries.pool(stage, at, seed) for at in problems for seed in seeds):
+            shown += [
+                *pool[:most],
+                next((each for each in pool if each.outcome == "correct"), None),
+            ]
+        return {grade.key[1:] for grade in shown if grade}
 
 
-def _moves(answer: Answer, outcome: Json) -> Iterator[Json]:
-    """Yields an answer's moves, with its outcome on the one that ends it."""
-    moves = answer.moves or []
-    for move in moves:
-        shown = asdict(move) | {"score": move.score and round(move.score, 4)}
-        yield shown | outcome if move.fate == "answer" or len(moves) == 1 else shown
-
-
-def _pools(
-    run: FinishedRun, stage: str, grades: dict[tuple[str, int, int, int], GradeRecord]
-) -> _Pools:
-    """Returns a stage's answers on the first seed, or refuses a folder that has lost some."""
-    answers = sorted(run.answers(stage), key=lambda answer: answer.key)
-    keys, graded = (
-        {answer.key for answer in answers},
-        {key[1:] for key in grades if key[0] == stage},
-    )
-    if run.summary.format == 1 and stage == "score":  # It graded the rollouts alone.
-        graded = {key[1:] for key in grades if key[0] == "explore"}
-    run.require_part(keys and graded <= keys, f"records of {stage}.jsonl")
-    run.require_part(
-        {key[0] for key in keys} <= {key[0] for key in graded}, "records of grades.jsonl"
-    )
-    pools: _Pools = defaultdict(list)
-    for answer in answers:
-        if answer.seed == run.first_seed(stage) and answer.key in graded:
-            pools[answer.problem].append(answer)
-    return pools
-
-
-def _tags(outcome: str, rollouts: list[Json]) -> list[str]:
-    tags = ["right" if outcome == "correct" else "not right"]
-    if outcome not in ("correct", "wrong"):
-        tags.append(outcome.replace("_", " "))
-    outcomes = {rollout["outcome"] for rollout in rollouts} - {None}
-    if outcome == "correct" and outcomes and "correct" not in outcomes:
-        tags.append("right, though no rollout was")
-    if outcome != "correct" and "correct" in outcomes:
-        tags.append("not right, though a rollout was")
-    return tags
-
-
-def _rollout(rollout: Answer, scored: Answer | None, solution: Answer | None) -> Json:
-    uses = {
-        number: use
-        for use in ("evidence", "dropped")
-        for sample, number in getattr(solution, use, None) or ()
-        if sample == rollout.sample
-    }
-    steps = [
-        [step.cleaned, step.score and round(step.score, 4), uses.get(number)]
-        for number, step in enumerate((scored and scored.steps) or ())
-    ]
-    text = rollout.text
-    if not (rollout.token_lengths and rollout.fill_order):
-        return {"steps": steps, "tokens": [text], "order": None}
-    ends = [0, *(end for end in accumulate(rollout.token_lengths) if end < len(text)), len(text)]
-    tokens = [text[start:end] for start, end in pairwise(ends)]
-    order, revisions = rollout.fill_order[: len(tokens)], rollout.revisions or []
-    return {"steps": steps, "tokens": tokens, "order": order, "revisions": revisions}
+def _raw(parts: Sequence[str | tuple[str, str]]) -> str:
+    return "".join(part if isinstance(part, str) else part[0] for part in parts)

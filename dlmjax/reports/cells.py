@@ -4,6 +4,14 @@ from collections.abc import Sequence
 
 from dlmjax.runs.summary import Row
 
+APART = {
+    "no_answer": "no answer",
+    "cut_off": "cut off",
+    "timeout": "timed out",
+    "too_long": "too long",
+}
+"""The outcomes that are counted apart from wrong answers, in words."""
+
 
 def percent(share: float) -> str:
     return f"{100 * share:.1f}"

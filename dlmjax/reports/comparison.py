@@ -1,9 +1,9 @@
 """Two runs, paired problem by problem."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,54 +20,46 @@ _HEADER = ["method", "first %", "second %", "second minus first", "gained", "los
 
 
 class Flip(NamedTuple):
-    problem: int
-    """Its number in the first run."""
-    question: str
+    problems: tuple[int, ...]
+    """Its number in each run."""
     is_gain: bool
-    answers: tuple[str | None, str | None]
+    scores: tuple[float, float]
 
 
 class Comparison:
     def __init__(self, first: FinishedRun, second: FinishedRun) -> None:
-        self._runs = first, second
-        tasks = [run.summary.task for run in self._runs]
-        require(tasks[0] == tasks[1], f"cannot compare a run of {tasks[0]} with one of {tasks[1]}")
-        self.baseline = first.summary.baseline
-        theirs = _by_content(second)
-        self._pairs = [(at, theirs[key]) for key, at in _by_content(first).items() if key in theirs]
-        require(self._pairs, "the two runs have no problem in common")
-        self._methods = [name for name in first.rows if name in second.rows]
-        require(self._methods, "the two runs have no method in common")
-        self.flips = {name: list(self._flips(name)) for name in self._methods}
+        self.runs = first, second
+        self._pairs = shared_problems(self.runs)
+        self.flips = {name: list(self._flips(name)) for name in first.rows if name in second.rows}
+        """For each method that both runs have."""
 
     def sheet(self) -> Sheet:
-        first, second = self._runs
+        first, second = self.runs
         heading = [
             f"{first.summary.task}: {len(self._pairs)} problems in both runs",
             f"first: {first.folder}",
             f"second: {second.folder}",
         ]
-        table = Table(_HEADER, [list(map(self._row, self._methods))])
+        table = Table(_HEADER, [list(map(self._row, self.flips))])
         return Sheet(heading, [table], list(self._remarks()))
 
-    def _paired(self, method: str, field: str) -> list[tuple[Any, Any]]:
-        first, second = (getattr(run.outcomes[method], field) for run in self._runs)
+    def _scores(self, method: str) -> list[tuple[float, float]]:
+        first, second = (run.outcomes[method].scores for run in self.runs)
         return [(first[ours], second[theirs]) for ours, theirs in self._pairs]
 
     def _flips(self, method: str) -> Iterator[Flip]:
-        scores, answers = self._paired(method, "scores"), self._paired(method, "answers")
-        for (number, _), (before, after), given in zip(self._pairs, scores, answers, strict=True):
+        for pair, (before, after) in zip(self._pairs, self._scores(method), strict=True):
             if (before >= SOLVED) != (after >= SOLVED):
-                yield Flip(number, self._runs[0].questions[number].question, after > before, given)
+                yield Flip(pair, after > before, (before, after))
 
     def _row(self, method: str) -> list[str]:
-        before, after = np.array(self._paired(method, "scores")).T
+        before, after = np.array(self._scores(method)).T
         gained = sum(flip.is_gain for flip in self.flips[method])
         return [
             method,
             *(
                 cells.bound_mark(run.rows[method]) + cells.percent(scores.mean())
-                for run, scores in zip(self._runs, (before, after), strict=True)
+                for run, scores in zip(self.runs, (before, after), strict=True)
             ),
             cells.difference(*stats.paired_difference(after - before).values()),
             str(gained),
@@ -75,11 +67,11 @@ class Comparison:
         ]
 
     def _remarks(self) -> Iterator[str]:
-        first, second = self._runs
+        first, second = self.runs
         yield "A problem is gained or lost if only one run solves it in at least half of its tries."
         yield "The 95% intervals are paired, and widened where nearly no problem differs."
         for name in ("device", "dtype"):
-            before, after = (getattr(run.summary, name) for run in self._runs)
+            before, after = (getattr(run.summary, name) for run in self.runs)
             if before != after:
                 yield (
                     f"The first run's {name} is {before} and the second's "
@@ -89,6 +81,16 @@ class Comparison:
         yield from _changes(first.config.versions, second.config.versions)
         yield from _changes(_weights(first), _weights(second))
         yield from _changes(_samples(first), _samples(second))
+
+
+def shared_problems(runs: Sequence[FinishedRun]) -> list[tuple[int, ...]]:
+    """Returns the problems that all the runs have, each as its number in every run."""
+    first, *others = dict.fromkeys(run.summary.task for run in runs)
+    require(not others, f"cannot compare a run of {first} with one of {' or '.join(others)}")
+    numbers = list(map(_by_content, runs))
+    shared = [key for key in numbers[0] if all(key in own for own in numbers)]
+    require(shared, "the runs have no problem in common")
+    return [tuple(own[key] for own in numbers) for key in shared]
 
 
 def _by_content(run: FinishedRun) -> dict[tuple[object, int], int]:

@@ -24,7 +24,7 @@ _COLOURS = (
 _MARKERS = "osD^vP*X<>p"
 _LINES = ("-", (0, (4, 1.5)), (0, (5, 1, 1, 1)))
 _COSTS = {"steps": "steps, in sequence", "flops": "FLOPs, in all"}
-_LOG_FROM_RATIO = 12
+_LOG_FROM_RATIO = 5
 _LEGEND_WIDTH = 150  # In characters
 _MOST_INTERVALS = 24
 _MOST_LABELLED = 60
@@ -49,14 +49,14 @@ def frontier(summary: Summary) -> Figure | None:
 def frontiers(tables: Mapping[str, Sequence[Row]]) -> Figure:
     """Plots each table of rows, under its title, against each cost. A method's sizes are joined."""
     shown = {title: drawn(rows) for title, rows in tables.items()}
-    styles = _styles(_series_name(row) for rows in shown.values() for row in rows)
+    styles = _styles(row.series for rows in shown.values() for row in rows)
     is_crowded = max(map(len, shown.values())) > _MOST_INTERVALS
     figure, panels = plots.panels(len(_COSTS), len(tables), scale=1.3 if is_crowded else 1)
     for axes, (title, cost) in zip(panels, product(tables, _COSTS), strict=True):
         series: dict[str, list[Point]] = defaultdict(list)
         for row in shown[title]:
             point = Point(getattr(row, cost), row.accuracy, row.ci, row.size or row.k)
-            series[_series_name(row)].append(point)
+            series[row.series].append(point)
         best = _unbeaten(point for points in series.values() for point in points)
         for name, points in series.items():
             with_interval = [point for point in points if point in best or not is_crowded]
@@ -83,7 +83,8 @@ def draw_series(axes: Axes, series: Series, title: str) -> None:
         if ours := [point for point in points if point.ci]:
             _draw_line(axes, name, ours, ours, style)
         if quoted := [point for point in points if not point.ci]:
-            axes.plot(*zip(*_places(quoted), strict=True), mfc="none", **style | {"ls": ":"})
+            hollow: Json = style | {"ls": ":", "mfc": "none"}
+            axes.plot(*zip(*_places(quoted), strict=True), **hollow)
             axes.plot([], [], "o:", color=plots.GREY, mfc="none", label="hollow: the paper's")
     _scale(axes, series, title)
 
@@ -91,10 +92,6 @@ def draw_series(axes: Axes, series: Series, title: str) -> None:
 def drawn(rows: Sequence[Row]) -> list[Row]:
     """Leaves out the rows of unknown cost or accuracy, and those that need a verifier."""
     return [row for row in rows if row.steps and not (row.needs_verifier or row.is_over_pool)]
-
-
-def _series_name(row: Row) -> str:
-    return row.method if row.budget else row.series
 
 
 def _styles(names: Iterable[str]) -> dict[str, Json]:
@@ -116,7 +113,7 @@ def _places(points: Iterable[Point]) -> list[tuple[float, float]]:
 def _draw_line(
     axes: Axes, name: str, points: Sequence[Point], with_interval: Sequence[Point], style: Json
 ) -> None:
-    line = style | ({"ls": "none"} if len(points) == 1 else {})
+    line: Json = style | ({"ls": "none"} if len(points) == 1 else {})
     # matplotlib's legends leave out a label that begins with an underscore.
     axes.plot(*zip(*_places(points), strict=True), label=f" {name}", **line)
     if with_interval:
@@ -129,7 +126,9 @@ def _scale(axes: Axes, series: Series, title: str) -> None:
     places = [point.x for points in series.values() for point in points]
     if places and 0 < min(places) * _LOG_FROM_RATIO < max(places):
         axes.set_xscale("log")
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.xaxis.set_major_locator(
+            LogLocator(subs=(1, 2, 5) if max(places) < 300 * min(places) else (1,))
+        )
         axes.xaxis.set_major_formatter("{x:,g}")
         axes.xaxis.set_minor_formatter(NullFormatter())
     if places and min(places) > 1e4:

@@ -13,6 +13,8 @@ from dlmjax.files import staged
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 GREY = "#666666"
+SIGN = "Drawn by dlmjax"
+"""In each picture's metadata, so that ours can be told from a user's."""
 
 
 def panels(count: int, rows: int = 1, scale: float = 1) -> tuple[Figure, Sequence[Axes]]:
@@ -45,7 +47,7 @@ def literal(text: str) -> str:
 
 
 def rendered(figure: Figure, kind: str) -> bytes:
-    figure.savefig(image := io.BytesIO(), format=kind, dpi=150)
+    figure.savefig(image := io.BytesIO(), format=kind, dpi=150, metadata={"Creator": SIGN})
     return image.getvalue()
 
 

@@ -15,14 +15,13 @@ from matplotlib.transforms import IdentityTransform
 # Lengths are in typographic points.
 _MARKER_RADIUS = 4
 _PADDING = (1.5, 0)
-_NEAR = (4.5,)
-_FAR = (*_NEAR, 12, 20, 30, 42, 56, 72, 90, 115, 145)
+_DISTANCES = (4.5, 12, 20, 30, 42, 56, 72, 90, 115, 145)
 _ANGLES = np.linspace(0, 2 * np.pi, 16, endpoint=False)
 _DIRECTIONS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1)
 _LINE_SPACING = 4
 _MOST_ANCHORS = 6
 # What a flaw costs, as the distance that a label would rather move.
-_COVERS_LINE, _CROSSES_LABEL, _CROSSES_POINT, _IS_AMBIGUOUS, _IS_NOT_LAST = 6, 40, 12, 25, 22
+_COVERS_LINE, _CROSSES_LABEL, _CROSSES_POINT, _IS_AMBIGUOUS, _IS_NOT_LAST = 6, 40, 12, 45, 22
 
 
 class Label(NamedTuple):
@@ -31,7 +30,7 @@ class Label(NamedTuple):
     points: Sequence[tuple[float, float]]
     """It goes beside one of these, the last by preference."""
     is_minor: bool = False
-    """Whether it is small, and is left out unless it fits right beside its point."""
+    """Whether it is small, and is left out unless it fits beside its point and no other."""
 
 
 class PointLabels(Artist):
@@ -65,8 +64,8 @@ class PointLabels(Artist):
             text = Text(text=label.text, color=label.colour, ha="center", va="center")
             text.set(figure=axes.figure, transform=IdentityTransform(), parse_math=False)
             text.set_fontsize(7 if label.is_minor else 9)
-            half = text.get_window_extent(renderer).size / pixels / 2 + _PADDING
-            if place := room.take(located(label.points), half, _NEAR if label.is_minor else _FAR):
+            half = np.array(text.get_window_extent(renderer).size) / pixels / 2 + _PADDING
+            if place := room.take(located(label.points), half, label.is_minor):
                 centre, leader = place
                 text.set_position(tuple(centre * pixels))
                 yield text
@@ -84,10 +83,10 @@ class _Room:
         self._centres, self._halves = np.empty((0, 2)), np.empty((0, 2))
 
     def take(
-        self, points: np.ndarray, half: np.ndarray, distances: Sequence[float]
+        self, points: np.ndarray, half: np.ndarray, is_minor: bool
     ) -> tuple[np.ndarray, np.ndarray | None] | None:
         """Returns the best free box's centre and the ends of its leader line, if a box is free."""
-        points = points[-_MOST_ANCHORS:]
+        points, distances = points[-_MOST_ANCHORS:], _DISTANCES[: 1 if is_minor else None]
         grid = np.indices((len(points), len(distances), len(_DIRECTIONS))).reshape(3, -1)
         anchors, distance = points[grid[0]], np.array(distances)[grid[1]]
         direction = _DIRECTIONS[grid[2]]
@@ -103,13 +102,13 @@ class _Room:
         is_near = distance == distances[0]
         neighbours = _overlaps(centres, self._markers, half + 2 * _MARKER_RADIUS)
         cost = distance + _COVERS_LINE * _overlaps(centres, self._ink, half)
-        cost += _IS_AMBIGUOUS * (is_near & (neighbours > 1))
+        cost[is_near & (neighbours > 1)] += np.inf if is_minor else _IS_AMBIGUOUS
         cost += _IS_NOT_LAST * (anchors != points[-1]).any(axis=1)
         for share in np.linspace(0.3, 1, 6):
             on_leader = anchors + share * (edges - anchors)
             cost += _CROSSES_LABEL * _overlaps(on_leader, self._centres, self._halves)
             cost += _CROSSES_POINT * ~is_near * _overlaps(on_leader, self._markers, _MARKER_RADIUS)
-        if not len(cost):
+        if not np.isfinite(cost).any():
             return None
         best = cost.argmin()
         self._centres = np.vstack([self._centres, centres[best]])

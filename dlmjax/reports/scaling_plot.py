@@ -35,6 +35,12 @@ def _draw(axes: Axes, summary: Summary) -> None:
     for row, colour in zip(summary.rows, (_ORANGE, _BLUE), strict=False):
         label = f"{row.method}: {row.description}"
         axes.axhline(100 * row.accuracy, color=colour, ls="--", label=label)
+        # The two names part, since their lines may be level.
+        is_higher = (row is baseline) == (baseline.accuracy >= summary.rows[1].accuracy)
+        place: Json = {"transform": axes.get_yaxis_transform(), "color": colour, "fontsize": 9}
+        axes.text(
+            1.01, 100 * row.accuracy, row.method, va="bottom" if is_higher else "top", **place
+        )
     axes.axhspan(*100 * np.array(baseline.ci), color=_ORANGE, alpha=0.1, lw=0)
 
     axes.set_xscale("log", base=2)

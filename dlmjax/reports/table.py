@@ -8,13 +8,12 @@ from dlmjax.reports.finding import crossover_sentence, finding
 from dlmjax.reports.sheet import Sheet, Table
 from dlmjax.runs.summary import Row, Summary
 
-_APART = {
-    "no_answer": "no answer",
-    "cut_off": "cut off",
-    "timeout": "timed out",
-    "too_long": "too long",
+_SHARES = {
+    "strict_accuracy": "strict",
+    "base_accuracy": "base tests",
+    "wrong": "wrong",
+    **cells.APART,
 }
-_SHARES = {"strict_accuracy": "strict", "base_accuracy": "base tests", "wrong": "wrong", **_APART}
 _COSTS = {
     "steps": ("steps", ",.1f"),
     "passes": ("passes", ",.1f"),
@@ -39,11 +38,11 @@ def sheet(summary: Summary, *, is_full: bool = False) -> Sheet:
     brief: tuple[str, ...] = () if summary.curves else ("steps", "flops", "latency")
     brief += ("seconds",) if summary.matched and summary.matched.unit == "seconds" else ()
     described: _Columns = {"what it is": lambda row: row.description}
-    main = _table(summary, scores | _costs(brief) | described)._replace(ends_in_words=True)
+    main = _table(summary, scores | cost_columns(brief) | described)._replace(ends_in_words=True)
     tables, remarks = [main], list(_remarks(summary))
     if is_full:
         shares = {f"{title} %": _share(key) for key, title in _SHARES.items()}
-        tables += [_table(summary, shares), _table(summary, _costs(_COSTS))]
+        tables += [_table(summary, shares), _table(summary, cost_columns(_COSTS))]
         has_sizes = bool(summary.curves or summary.matched)
         tables = [table for table in tables if len(table.header) > table.labels + has_sizes]
     heading = [
@@ -82,12 +81,12 @@ def _size(row: Row) -> str:
 def _share(key: str) -> Callable[[Row], str]:
     def cell(row: Row) -> str:
         share = getattr(row, key)
-        return "" if share is None or (key in _APART and not share) else cells.percent(share)
+        return "" if share is None or (key in cells.APART and not share) else cells.percent(share)
 
     return cell
 
 
-def _costs(keys: Sequence[str] | dict[str, tuple[str, str]]) -> _Columns:
+def cost_columns(keys: Sequence[str] | dict[str, tuple[str, str]]) -> _Columns:
     def column(key: str) -> Callable[[Row], str]:
         return lambda row: (
             "" if (cost := getattr(row, key)) is None else format(cost, _COSTS[key][1])
@@ -127,7 +126,7 @@ def _remarks(summary: Summary) -> Iterator[str]:
         yield "+ marks a k that memory held down; the time allowed more. Run again to retry."
     if any(row.over_budget for row in rows):
         yield "! marks a row that exceeds its budget even at its smallest."
-    for key, title in _APART.items():
+    for key, title in cells.APART.items():
         shares = {
             row.method: getattr(row, key) for row in reversed(rows) if getattr(row, key) >= 5e-4
         }

@@ -26,17 +26,20 @@ class FinishedRun(Run):
         self.require_part(is_described, f"some of {PROVENANCE}")
         self.questions = sorted(self.problems, key=lambda record: record.problem)
         outcomes, count = encoding.read(folder / OUTCOMES, AllOutcomes).rows, self.summary.rows[0].n
-        lengths = [(len(each.scores), len(each.answers)) for each in outcomes]
-        self.require_part(lengths == [(count, count)] * len(self.rows), f"some of {OUTCOMES}")
+        lengths = [{*map(len, (o.scores, o.answers, o.tries or o.scores))} for o in outcomes]
+        is_whole = lengths == [{count}] * len(self.rows) and all(
+            all(o.tries or ()) for o in outcomes
+        )
+        self.require_part(is_whole, f"some of {OUTCOMES}")
         self.outcomes = dict(zip(self.rows, outcomes, strict=True))
         numbers = [each.problem for each in self.questions]
         self.require_part(numbers == list(range(count)), "some of problems.jsonl")
 
-    def first_seed(self, stage: str) -> int:
-        """The seed of a stage's records that go with the run's first."""
+    def seeds_of(self, stage: str) -> list[int]:
+        """Returns the seeds of a stage's records: the run's, or 0 alone if it draws nothing."""
         if stage in self.provenance:
-            return self.summary.seeds[0] if self.provenance[stage].is_seeded else 0
-        return 0 if stage in format_1.SEEDLESS else self.summary.seeds[0]
+            return self.summary.seeds if self.provenance[stage].is_seeded else [0]
+        return [0] if stage in format_1.SEEDLESS else self.summary.seeds
 
     def require_part(self, is_there: object, part: str) -> None:
         advice = "run its command again, which keeps all finished work"

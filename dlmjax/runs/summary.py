@@ -69,8 +69,8 @@ class Row:
 
     @property
     def series(self) -> str:
-        """Its name without the size, which the rows of one method share."""
-        return self.name.removesuffix(sized_name("", self.size))
+        """Its name without the size or the budget, which the rows of one method share."""
+        return self.method.removesuffix(sized_name("", self.size))
 
     @property
     def is_over_pool(self) -> bool:
@@ -129,6 +129,8 @@ class Summary:
     crossover: Crossover | None = None
     timed_problems: int | None = None
     median_seconds: dict[str, float] | None = None
+    pool_flops: dict[str, float] | None = None
+    """The mean for reading the `prompt`, and for each `sample` after that."""
 
 
 @dataclass(frozen=True)
@@ -139,6 +141,10 @@ class Outcomes:
     """The mean over seeds and samples."""
     answers: list[str | None]
     """The answer on the first seed, where there is just one."""
+    tries: list[list[tuple[float, int | None]]] | None = None
+    """For each problem and seed, the score and the number of the one sample that was picked."""
+    samples: dict[str, int] | None = None
+    """How many of a problem's answers it reads from each stage; other rows may read more."""
 
 
 @dataclass(frozen=True)

@@ -1,130 +1,102 @@
-// Every text goes in as a text node, so that nothing a model wrote is read as markup.
-const byId = (id) => document.getElementById(id);
-const read = (id) => JSON.parse(byId(id).textContent);
-const index = read("index");
-let tokens = [];
+// Shows what the address names, and has each control change the address.
+const MOST_METHODS_UNFOLDED = 20;
 
-function element(tag, className, ...children) {
-  const made = Object.assign(document.createElement(tag), { className });
-  made.append(...children);
+async function readProblem(number) {
+  const bytes = Uint8Array.from(atob(byId(`problem-${number}`).textContent), (each) => each.charCodeAt(0));
+  return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("deflate"))).json();
+}
+
+function tryLink(label, { kind, words }, changes) {
+  const made = link(`badge ${kind}`, { ...changes, wide: "" }, element("b", "", label), " ", withFormulas(words));
+  made.ariaCurrent = Object.entries(changes).every(([name, value]) => state[name] === value);
   return made;
 }
 
-function outcomeBadge({ outcome, answer }) {
-  const words = [outcome?.replace("_", " "), answer].filter(Boolean).join(": ");
-  return element("span", `badge ${outcome}`, words);
+function showProblem(problem) {
+  const method = chosenMethod();
+  const tries = problem.tries[index.methods.indexOf(method)];
+  const fill = (id, ...children) => byId(id).replaceChildren(...element("div", "", children).childNodes);
+  fill("number", `Problem ${state.problem}`);
+  fill("question", withFormulas(problem.question));
+  fill("gold", withFormulas(problem.gold));
+  fill("all-title", "Every method's answer", index.seeds.length > 1 && ` on seed ${state.seed}`);
+  fill("methods", index.methods.map(({ name }, at) => tryLink(name, onSeed(problem.tries[at]), { method: name })));
+  fill("title", method.name, element("small", "quiet", ` ${method.description}; ${method.accuracy}% on all problems`));
+  fill("seeds", tries.length > 1 && tries.map((tried, at) => tryLink(`seed ${index.seeds[at]}`, tried, { seed: index.seeds[at] })));
+
+  const pools = poolsOf(method, problem);
+  const answers = pools.flatMap((pool) => pool.answers);
+  canvases = [];
+  fill("pools", poolSections(pools, method, onSeed(tries).picked));
+  const steps = answers.reduce((most, answer) => Math.max(most, lastStep(answer)), 0);
+  const lacks = { replay: !steps, probabilities: !answers.some((answer) => answer.chances) };
+  for (const option of byId("view").options) option.disabled = lacks[option.value] ?? false;
+  byId("player").hidden = !steps;
+  byId("slider").max = steps;
 }
 
-function methodBadge([method, score, answer]) {
-  const mark = { 0: "✗", 1: "✓" }[score] ?? `${Math.round(100 * score)}%`;
-  const kind = { 0: "wrong", 1: "correct" }[score] ?? "";
-  return element("span", `badge ${kind}`, `${method} ${mark} ${answer ?? ""}`);
-}
+async function show() {
+  const [before, hash, asked] = [state, location.hash, readAddress()];
+  const wasHidden = byId("browser").hidden;
+  byId("results").hidden = Boolean(asked);
+  byId("browser").hidden = !asked;
+  byId("to-results").ariaCurrent = !asked;
+  byId("to-problems").ariaCurrent = Boolean(asked);
+  if (!asked) return pause();
+  state = asked;
+  byId("to-problems").href = hash;
+  showList();
+  for (const name of ["method", "seed", "view", "filter", "search"]) byId(name).value = state[name];
+  const problem = await readProblem(state.problem);
+  if (hash !== location.hash) return; // A later address has overtaken this one.
+  showProblem(problem);
 
-function stepLine([text, score, use]) {
-  const line = element("div", `step ${use ?? ""}`, element("small", "", score?.toFixed(2) ?? ""), text);
-  if (score !== null) line.style.setProperty("--score", score);
-  return line;
-}
-
-function rolloutColumn(rollout, number) {
-  const title = element("div", "", element("b", "", `Rollout ${number} `), outcomeBadge(rollout));
-  const lines = rollout.steps.length ? rollout.steps.map(stepLine) : [element("pre", "", rollout.tokens.join(""))];
-  return element("div", "", title, ...lines);
-}
-
-function moveBox(move, number) {
-  const { text, score, fate, parent, by } = move;
-  const label = [`#${number}`, parent !== null && `from #${parent}`, by, fate].filter(Boolean).join(" · ");
-  const box = stepLine([element("div", "label", label), score, `move ${fate === "dropped" ? "lost" : fate}`]);
-  box.append(element("div", "added", text), outcomeBadge(move));
-  return box;
-}
-
-function searchRounds(method, moves) {
-  const boxes = moves.map(moveBox);
-  const rounds = [];
-  for (const [number, { round }] of moves.entries()) {
-    (rounds[round] ??= element("div", "columns")).append(boxes[number]);
-    boxes[number].onmouseenter = boxes[number].onmouseleave = ({ type }) => {
-      for (let at = number; at !== null; at = moves[at].parent < at ? moves[at].parent : null) {
-        boxes[at].classList.toggle("path", type === "mouseenter");
-      }
-    };
+  const changed = (...names) => wasHidden || names.some((name) => state[name] !== before[name]);
+  if (changed("problem", "method", "seed") || state.view !== "replay") {
+    pause();
+    byId("slider").value = byId("slider").max;
   }
-  const list = element("ol", "rounds", ...rounds.filter(Boolean).map((boxed) => element("li", "", boxed)));
-  return Object.assign(element("details", "", element("summary", "", methodBadge(method)), list), { open: true });
+  drawStep();
+  if (changed("problem")) scrollTo(0, 0);
+  const target = document.querySelector(".card.wide") ?? document.querySelector(".replayed")?.parentElement;
+  if (changed("wide", "view")) target?.scrollIntoView();
+  byId("browser").dataset.shown = hash;
 }
 
-function canvas({ tokens: texts, order, revisions }) {
-  const own = texts.map((text, at) => ({ span: element("span", "", text), text, filled: order[at] + 1, changes: [] }));
-  for (const [step, at, old] of revisions) own[at]?.changes.push({ step: step + 1, old });
-  for (const token of own) tokens.push(token);
-  return element("pre", "", ...own.map((token) => token.span));
+function bringReplayIntoView() {
+  if (state.view !== "replay") return go({ view: "replay" });
+  (document.querySelector(".replayed .wide") ?? document.querySelector(".replayed").parentElement).scrollIntoView();
 }
 
-function replay() {
-  const slider = byId("slider");
-  const done = Number(slider.value);
-  for (const { span, text, filled, changes } of tokens) {
-    // Until its next change, a position holds what that change replaced.
-    const next = changes.find((change) => change.step > done);
-    const isNew = filled === done || changes.some((change) => change.step === done);
-    span.textContent = next?.old ?? text;
-    span.className = filled > done || next?.old === null ? "masked" : isNew ? "newest" : "";
-    span.classList.toggle("revised", changes.length > 0);
-  }
-  byId("step").textContent = `after step ${done} of ${slider.max}`;
-}
-
-function showProblem() {
-  const { question, gold, methods, rollouts, solution, searches } = read(`problem-${byId("problem").value}`);
-  byId("question").textContent = question;
-  byId("gold").textContent = gold;
-  byId("methods").replaceChildren(...methods.map(methodBadge));
-  byId("scored").hidden = !rollouts.length;
-  byId("legend").hidden = !rollouts.some((each) => each.steps.length);
-  byId("rollouts").replaceChildren(...rollouts.map(rolloutColumn));
-
-  tokens = [];
-  byId("canvases").replaceChildren(...rollouts.filter((each) => each.order).map(canvas));
-  byId("replay").hidden = !tokens.length;
-  byId("slider").max = tokens.reduce((last, { filled, changes }) => Math.max(last, filled, changes.at(-1)?.step ?? 0), 0);
-  byId("slider").value = byId("slider").max;
-  byId("revisions").hidden = !tokens.some((token) => token.changes.length);
-  replay();
-
-  byId("solution").hidden = solution.text === null;
-  byId("prompted").hidden = solution.prompt === null;
-  byId("prompt").textContent = solution.prompt;
-  byId("answer").textContent = solution.text;
-  byId("outcome").replaceChildren(outcomeBadge(solution));
-
-  byId("searched").hidden = !searches.length;
-  byId("searches").replaceChildren(...searches.map(([name, moves]) => searchRounds(methods.find(([own]) => own === name), moves)));
-}
-
-function numbersWith(tag) {
-  return [...index.keys()].filter((number) => tag === "anything" || index[number][1].includes(tag));
-}
-
-function listProblems() {
-  const options = numbersWith(byId("filter").value).map((at) => new Option(`${at}. ${index[at][0]}`, at));
-  byId("problem").replaceChildren(...options);
-  showProblem();
-}
-
-function move(by) {
-  const list = byId("problem");
-  list.selectedIndex = (list.selectedIndex + by + list.length) % list.length;
-  showProblem();
-}
-
-const tags = ["anything", ...new Set(index.flatMap(([, own]) => own).sort().reverse())];
-byId("filter").append(...tags.map((tag) => new Option(`${tag} (${numbersWith(tag).length})`, tag)));
-byId("filter").onchange = listProblems;
-byId("problem").onchange = showProblem;
+// Typing replaces the address, so that Back does not go through each letter.
+byId("search").oninput = ({ target }) => location.replace(address(keptInList({ search: target.value })));
+byId("filter").onchange = ({ target }) => go(keptInList({ filter: target.value }));
+byId("method").onchange = ({ target }) => go({ method: target.value, wide: "" });
+byId("seed").onchange = ({ target }) => go({ seed: target.value });
+byId("view").onchange = ({ target }) => go({ view: target.value });
 byId("previous").onclick = () => move(-1);
 byId("next").onclick = () => move(1);
-byId("slider").oninput = replay;
-listProblems();
+byId("play").onclick = () => {
+  if (timer) return pause();
+  bringReplayIntoView();
+  play();
+};
+byId("slider").oninput = () => {
+  pause();
+  bringReplayIntoView();
+  drawStep();
+};
+addEventListener("keydown", (event) => {
+  const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+  const isTaken = event.target.matches("input, select") || event.altKey || event.metaKey || event.shiftKey;
+  if (by && !isTaken && !byId("browser").hidden) move(by);
+});
+addEventListener("hashchange", show);
+
+byId("method").append(...index.methods.map(({ name }) => new Option(name, name)));
+byId("seed").append(...index.seeds.map((seed) => new Option(`seed ${seed}`, seed)));
+byId("seed").hidden = index.seeds.length === 1;
+byId("all").hidden = index.methods.length === 1;
+byId("all").open = index.methods.length <= MOST_METHODS_UNFOLDED;
+byId("browser").classList.toggle("code", index.isCode);
+show();
