@@ -80,6 +80,11 @@ def stage_records(folder, stage):
     return [json.loads(line) for path in paths for line in path.read_bytes().splitlines()]
 
 
+def edit_records(path, change):
+    records = map(json.loads, path.read_text().splitlines())
+    path.write_text("".join(json.dumps(record | change(record)) + "\n" for record in records))
+
+
 def lasting_records(folder):
     """Every stage's records, less what depends on the clock or on the batch."""
     stages = {path.name.partition(".")[0] for path in folder.glob("*.jsonl")} - {"calibration"}

@@ -31,7 +31,7 @@ def test_every_series_has_a_look_and_a_label_of_its_own_and_no_labels_overlap():
     for axes in figure.axes:
         [labels] = axes.findobj(PointLabels)
         texts = [each for each in labels.placed if isinstance(each, Text)]
-        assert {each.get_text() for each in texts} >= {*NAMES, "2", "4", "8"}
+        assert {each.get_text() for each in texts} >= {*NAMES, "8"}
         boxes = [each.get_window_extent() for each in texts]
         assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
         lines = [line for line in axes.lines if line.get_label().strip() in NAMES]

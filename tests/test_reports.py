@@ -1,7 +1,6 @@
-"""Reports, read in headless Chromium, and the comparison of two runs."""
+"""What reports say and refuse, and the comparison of runs. test_browser.py reads the pages."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -11,162 +10,23 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from selenium import webdriver
-from selenium.webdriver.common.keys import Keys
-from selenium.webdriver.support.select import Select
 
-import dlmjax
-from dlmjax import methods
 from dlmjax.cli.main import main
 from dlmjax.reports import markup
 from dlmjax.reports.comparison import Comparison
 from dlmjax.reports.finding import finding
+from dlmjax.reports.overview import Overview
 from dlmjax.reports.sheet import Sheet, Table
 from dlmjax.runs.finished import FinishedRun
-from dlmjax.runs.records import Move
 from dlmjax.runs.summary import Row
-from tests.support import SMALL_STITCH, stage_records
+from tests.support import SMALL_STITCH, edit_records
 
 pytestmark = pytest.mark.xdist_group("stitch")
-
-HOSTILE = "</script><img src=x onerror=\"document.title='hit'\"><!-- {{ 1 }} & 🦜"
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    if not shutil.which("chromedriver"):
-        pytest.skip("needs Chromium and chromedriver on the PATH")
-    options = webdriver.ChromeOptions()
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    for flag in ["--headless", *quiet, *["--no-sandbox"] * (os.geteuid() == 0)]:
-        options.add_argument(flag)
-    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        yield driver
 
 
 @pytest.fixture
 def folder(stitch_run, tmp_path):
     return shutil.copytree(stitch_run[0], tmp_path / "run")
-
-
-def open_report(chromium, folder):
-    assert main(["report", str(folder)]) == 0
-    chromium.get((folder / "report.html").as_uri())
-
-
-def texts(chromium, selector):
-    found = chromium.find_elements("css selector", selector)
-    return [element.get_property("textContent") for element in found]
-
-
-def first_seeds(folder, stage, problem=0):
-    records = (r for r in stage_records(folder, stage) if r["problem"] == problem)
-    return sorted((r for r in records if r["seed"] == 1), key=lambda record: record["sample"])
-
-
-def edit(path, change):
-    records = map(json.loads, path.read_text().splitlines())
-    path.write_text("".join(json.dumps(record | change(record)) + "\n" for record in records))
-
-
-def test_the_browser_shows_a_searchs_moves_by_round_and_as_text(chromium, tmp_path):
-    moves = [
-        Move(0, "So ", "kept", 0.9),
-        Move(0, HOSTILE, "dropped", 0.2),
-        Move(1, "1", "answer", parent=0, by="solver"),
-    ]
-    rows = {"mine": methods.Given({0: [methods.Answer("So 1", moves=moves)]})}
-    dlmjax.evaluate(dlmjax.Task(source=[dlmjax.Problem("?", "1")]), rows, out=tmp_path)
-    open_report(chromium, tmp_path)
-    assert texts(chromium, "#searches li:first-child .added") == ["So ", HOSTILE]
-    labels = ["#0 · kept", "#1 · dropped", "#2 · from #0 · solver · answer"]
-    assert texts(chromium, "#searches .label") == labels
-    assert texts(chromium, "#searches .answer .badge") == ["correct: 1"]
-    answer = chromium.find_element("css selector", "#searches .answer")
-    webdriver.ActionChains(chromium).move_to_element(answer).perform()
-    assert texts(chromium, "#searches .path .added") == ["So ", "1"]
-    assert chromium.title != "hit" and not chromium.get_log("browser")
-
-
-def test_the_browser_shows_the_evidence_prompt_and_answer(chromium, folder):
-    open_report(chromium, folder)
-    chromium.find_element("id", "next").click()
-    [solved], scored = first_seeds(folder, "stitch", 1), first_seeds(folder, "score", 1)
-    steps = [scored[sample]["steps"][step] for sample, step in sorted(solved["evidence"])]
-    evidence = [f"{step['score']:.2f}{step['cleaned']}" for step in steps]
-    assert texts(chromium, "#rollouts .evidence") == evidence
-    assert texts(chromium, "#prompt, #answer") == [solved["prompt"], solved["text"]]
-    assert solved["prompt"].count("[c=") == len(evidence)
-    assert chromium.execute_script("return document.images[0].naturalWidth") > 0
-    assert not chromium.get_log("browser")
-
-
-def test_the_slider_replays_the_order_of_filling(chromium, folder):
-    open_report(chromium, folder)
-    rollouts = first_seeds(folder, "explore")
-    assert texts(chromium, "#canvases pre") == [rollout["text"] for rollout in rollouts]
-    assert not texts(chromium, ".masked")
-    chromium.find_element("id", "slider").send_keys(Keys.HOME, Keys.RIGHT)
-    filled = [
-        character
-        for rollout in rollouts
-        for character, step in zip(rollout["text"], rollout["fill_order"], strict=False)
-        if step == 0
-    ]
-    assert texts(chromium, "#canvases span:not(.masked)") == filled
-    assert texts(chromium, ".masked")
-
-
-def test_the_replay_shows_a_token_that_was_masked_again_and_rewritten(chromium, folder):
-    def revised(record):
-        order = [0, *record["fill_order"][1:]]
-        return {"fill_order": order, "revisions": [[1, 0, "old"], [2, 0, None]]}
-
-    edit(folder / "explore.jsonl", revised)
-    open_report(chromium, folder)
-    first, seen = chromium.find_element("css selector", "#canvases .revised"), []
-    final = first.get_property("textContent")
-    for key in (Keys.HOME, Keys.RIGHT, Keys.RIGHT, Keys.RIGHT):
-        chromium.find_element("id", "slider").send_keys(key)
-        is_masked = "masked" in first.get_attribute("class")
-        seen.append(None if is_masked else first.get_property("textContent"))
-    assert seen == [None, "old", None, final]
-
-
-def test_the_filter_lists_the_problems_with_an_outcome(chromium, folder):
-    edit(
-        folder / "grades.jsonl",
-        lambda r: {
-            "outcome": "wrong" if (r["stage"], r["problem"]) == ("stitch", 3) else "correct"
-        },
-    )
-    open_report(chromium, folder)
-    Select(chromium.find_element("id", "filter")).select_by_value("not right, though a rollout was")
-    [listed] = texts(chromium, "#problem option")
-    assert listed.startswith("3. " + texts(chromium, "#question")[0][:40])
-
-
-def test_text_from_models_and_users_stays_text(chromium, folder, tmp_path):
-    edit(folder / "problems.jsonl", lambda _: {"question": HOSTILE, "gold": HOSTILE})
-    step = {"text": HOSTILE, "cleaned": HOSTILE, "score": 0.5}
-    edit(folder / "score.jsonl", lambda record: {"steps": [step] * len(record["steps"])})
-    edit(folder / "grades.jsonl", lambda _: {"answer": HOSTILE})
-    for stage in ("explore", "score", "stitch"):
-        edit(folder / f"{stage}.jsonl", lambda _: {"text": HOSTILE, "prompt": HOSTILE})
-    summary = json.loads((folder / "summary.json").read_text())
-    summary["models"]["solver"]["name"] = summary["notes"][0] = HOSTILE
-    (folder / "summary.json").write_text(json.dumps(summary))
-    open_report(chromium, folder)
-    assert set(texts(chromium, "#question, #gold, #prompt, #answer, #canvases pre")) == {HOSTILE}
-    assert set(texts(chromium, "#rollouts .step")) == {f"0.50{HOSTILE}"}
-    assert len(texts(chromium, "img")) == 1
-
-    other = with_scores(shutil.copytree(folder, tmp_path / "other"), [0] * 5)
-    assert main(["report", str(folder), str(other)]) == 0
-    chromium.get(next(other.glob("versus-run-*.html")).as_uri())
-    assert HOSTILE in texts(chromium, ".flips td")
-    assert not texts(chromium, "img")
 
 
 def test_a_report_needs_no_jax_and_no_other_file(folder):
@@ -176,7 +36,7 @@ from dlmjax.cli.main import main
 assert main(["report", {str(folder)!r}]) == 0 and "jax" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
-    links = re.findall(r'(?:src|href)="(.{5})', (folder / "report.html").read_text())
+    links = re.findall(r'(?:src|href)="([^#].{4})', (folder / "report.html").read_text())
     assert links == ["data:"]
 
 
@@ -196,11 +56,11 @@ def test_the_outcomes_are_those_that_the_summary_averages(folder):
 def test_two_runs_are_paired_by_problem_and_their_devices_named(folder, tmp_path):
     other = shutil.copytree(with_scores(folder, [1, 1, 0, 0, 0.5]), tmp_path / "other")
     with_scores(other, [0, 1, 1, 1, 0])
-    edit(other / "problems.jsonl", lambda record: {"problem": 4 - record["problem"]})
+    edit_records(other / "problems.jsonl", lambda record: {"problem": 4 - record["problem"]})
     summary = json.loads((other / "summary.json").read_text())
     (other / "summary.json").write_text(json.dumps(summary | {"device": "H100"}))
     comparison = Comparison(FinishedRun(folder), FinishedRun(other))
-    flips = [(flip.problem, flip.is_gain) for flip in comparison.flips["stitch"]]
+    flips = [(flip.problems[0], flip.is_gain) for flip in comparison.flips["stitch"]]
     assert flips == [(0, False), (2, True), (3, True), (4, False)]
     sheet = comparison.sheet()
     _, first, second, difference, gained, lost = sheet.tables[0].rows[0]
@@ -208,9 +68,31 @@ def test_two_runs_are_paired_by_problem_and_their_devices_named(folder, tmp_path
     assert any("cpu and the second's H100" in remark for remark in sheet.remarks)
 
 
+def test_each_seeds_score_and_pick_agree_with_the_verdicts(folder):
+    run = FinishedRun(folder)
+    verdicts = {grade.key: grade.outcome == "correct" for grade in run.grades}
+    for name in ("vote", "prm_best", "stitch"):
+        outcomes, stage = run.outcomes[name], run.rows[name].stages[-1]
+        for problem, tries in enumerate(outcomes.tries):
+            assert np.mean([score for score, _ in tries]) == outcomes.scores[problem]
+            for seed, (score, sample) in zip(run.summary.seeds, tries, strict=True):
+                assert score == verdicts.get((stage, problem, seed, sample), False)
+
+
+def test_any_number_of_runs_go_on_one_frontier_over_the_problems_they_share(folder, tmp_path):
+    others = [shutil.copytree(with_scores(folder, [1, 1, 0, 0, 0]), tmp_path / n) for n in "bc"]
+    edit_records(others[1] / "problems.jsonl", lambda r: {"gold": "0"} if r["problem"] < 1 else {})
+    overview = Overview([FinishedRun(each) for each in (folder, *others)])
+    sheet = overview.sheet()
+    assert sheet.heading[0].endswith("4 problems in all 3 runs")
+    assert {row[2] for row in sheet.tables[0].rows} == {"25.0"}
+    drawn = {line.get_label().strip(): line for line in overview.frontier().axes[0].lines}
+    assert [list(drawn[f"stitch, {name}"].get_ydata()) for name in ("run", "b", "c")] == [[25]] * 3
+
+
 def test_runs_with_nothing_to_pair_or_no_summary_are_refused(folder, tmp_path, capsys):
     other = shutil.copytree(folder, tmp_path / "other")
-    edit(other / "problems.jsonl", lambda _: {"question": "another"})
+    edit_records(other / "problems.jsonl", lambda _: {"question": "another"})
     assert main(["report", str(folder), str(other)]) == 1
     (other / "summary.json").unlink()
     assert main(["report", str(other)]) == main(["report", str(tmp_path)]) == 1
@@ -337,7 +219,7 @@ def test_a_damaged_file_gets_one_line(name, damage, folder, capsys):
 
 
 def test_a_damaged_verdict_gets_one_line_and_the_runs_command_mends_it(folder, capsys):
-    edit(folder / "grades.jsonl", lambda _: {"verdict": True})
+    edit_records(folder / "grades.jsonl", lambda _: {"verdict": True})
     assert "grades.jsonl, line 1 is damaged" in error_line(capsys, "report", folder)
     assert main(["stitch", *SMALL_STITCH.flags(), f"--out={folder}"]) == 0
 
@@ -353,6 +235,9 @@ def test_a_comparison_replaces_only_a_comparison(folder, tmp_path, capsys):
     page.write_text("<p>Mine</p>")
     assert "choose another --out" in error_line(capsys, *command)
     assert page.read_text() == "<p>Mine</p>"
+    page.unlink()
+    page.with_suffix(".png").write_text("Mine")
+    assert "page.png is not of a comparison" in error_line(capsys, *command)
 
 
 def test_markdown_and_latex_keep_text_as_text():

@@ -10,6 +10,7 @@ from dlmjax import stats
 from dlmjax.evaluation.costs import Spent
 from dlmjax.evaluation.graph import Node
 from dlmjax.evaluation.store import Store
+from dlmjax.methods.method import Choice
 from dlmjax.runs.records import OUTCOMES, GradeRecord, Outcome
 from dlmjax.runs.summary import Outcomes, Row
 
@@ -89,12 +90,16 @@ class Rows:
         return grades[0] if len(grades) == 1 and max(weights) == 1 else None
 
     def _samples(self, node: Node) -> dict[str, int]:
+        """Returns how many of a problem's answers the node reads from each stage."""
         store, counts = self._store, dict[str, int]()
         for each in node.lineage:
             if each.is_stored:
                 most = max(map(len, store.all_answers(each)))
                 counts[store.name(each)] = max(most, counts.get(store.name(each), 0))
-        return counts
+        if not isinstance(choice := node.method, Choice) or choice.needs_verifier or not choice.k:
+            return counts
+        pool = counts[store.name(node.source)]
+        return {name: min(choice.k, n) if n == pool else n for name, n in counts.items()}
 
     def _all_shares(self, node: Node) -> np.ndarray:
         """Returns each try's chance of each outcome, as [seeds, problems, columns]."""

@@ -13,8 +13,8 @@ from dlmjax.reports.tries import Tries, Try
 from dlmjax.runs.finished import FinishedRun
 from dlmjax.runs.summary import Row
 
-# A large pool shows the texts of its first answers, as many as keep its stage within this count.
-_MOST_TEXTS, _LEAST_TEXTS_A_POOL = 50_000, 8
+# A large pool shows the texts of its first answers, as many as keep the page within this count.
+_MOST_TEXTS, _LEAST_TEXTS_A_POOL = 60_000, 4
 _BETTER, _WORSE = "better than the baseline", "worse than the baseline"
 _RESCUED, _MISSED = "right, though no rollout was", "not right, though a rollout was"
 _ALWAYS, _SOMETIMES, _NEVER = "right in every try", "right in some tries", "right in no try"
@@ -63,9 +63,10 @@ class Browser:
 
     def _method(self, at: int, row: Row) -> Json:
         tags = (self._tags(row, number, tried[at]) for number, tried in enumerate(self._tried))
+        over_pool = f", but the pool has only {row.samples_used}" * row.is_over_pool
         return {
             "name": row.name,
-            "description": row.description,
+            "description": row.description + over_pool,
             "accuracy": cells.bound_mark(row) + cells.percent(row.accuracy),
             "stages": [[stage, self._tries.samples(row, stage)] for stage in row.stages],
             "delta": self._delta(row),
@@ -128,7 +129,8 @@ class Browser:
     def _shown_in_full(self, stage: str) -> set[tuple[int, int, int]]:
         """Returns each pool's first answers, its first right one, and those that a row picked."""
         seeds, problems = self._run.seeds_of(stage), range(len(self._tried))
-        most: int | None = max(_LEAST_TEXTS_A_POOL, _MOST_TEXTS // (len(seeds) * len(problems)))
+        pools = len(problems) * sum(len(self._run.seeds_of(each)) for each in self._stages)
+        most: int | None = max(_LEAST_TEXTS_A_POOL, _MOST_TEXTS // pools)
         if any(stage in row.stages and len(row.stages) > 1 for row in self._rows):
             most = None  # Any of them may be evidence.
         rows = [at for at, row in enumerate(self._rows) if row.stages[-1] == stage]

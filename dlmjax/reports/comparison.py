@@ -70,6 +70,8 @@ class Comparison:
         first, second = self.runs
         yield "A problem is gained or lost if only one run solves it in at least half of its tries."
         yield "The 95% intervals are paired, and widened where nearly no problem differs."
+        if any(run.rows[name].is_over_pool for run in self.runs for name in self.flips):
+            yield "Where k is over the pool, >= marks a lower bound and * the whole pool's vote."
         for name in ("device", "dtype"):
             before, after = (getattr(run.summary, name) for run in self.runs)
             if before != after:

@@ -45,7 +45,7 @@ _ESCAPED = re.compile(r"\\([$%&#_])")
 _REFERENCE = re.compile(r"&#x[0-9A-Fa-f]{1,6};")
 
 _CHILDREN = {
-    **dict.fromkeys(["mi", "mn", "mo", "mtext", "ms", "mspace"]),
+    **dict.fromkeys(["mi", "mn", "mo", "mtext", "mspace", "mphantom"]),
     **dict.fromkeys(["mrow", "mstyle", "mpadded", "msqrt", "menclose", "mtable", "mtr", "mtd"]),
     **dict.fromkeys(["mfrac", "mroot", "msub", "msup", "munder", "mover"], 2),
     **dict.fromkeys(["msubsup", "munderover"], 3),
@@ -116,6 +116,8 @@ def _rebuilt(element: Element, depth: int) -> str:
     tag = element.tag
     if tag not in _CHILDREN or _CHILDREN[tag] not in (None, len(element)) or depth > _MAX_DEPTH:
         raise ValueError(tag)
+    if element.get("linebreak"):  # Browsers break no lines, and would join what it parts.
+        return '<mspace width="2em"></mspace>'
     attributes = "".join(
         f' {name}="{value}"'
         for name, value in element.items()

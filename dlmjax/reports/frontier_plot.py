@@ -1,5 +1,6 @@
 """Accuracy against a cost or a setting."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import cycle, product
@@ -155,8 +156,13 @@ def _draw_frontier(axes: Axes, best: Sequence[Point]) -> None:
 
 def _labels(series: Series, styles: Mapping[str, Json]) -> Iterator[Label]:
     """Yields each series' name, those with the fewest places to go first, and then the sizes."""
+    # A grid's rows have long names. Their values tell them apart, and the legend has the rest.
+    short = {name: re.sub(r"\w+=(\S+)( ?)", r"\1,\2", name).removesuffix(",") for name in series}
+    are_distinct = len({*short.values()}) == len(short)
     for name in sorted(series, key=lambda name: len(series[name])):
-        yield Label(name, styles[name]["color"], _places(series[name]))
+        yield Label(
+            short[name] if are_distinct else name, styles[name]["color"], _places(series[name])
+        )
     for name, points in series.items():
         for point in points:
             if point.size and len(points) > 1:

@@ -25,7 +25,8 @@ class Overview:
         names = [run.folder.resolve().name for run in runs]
         are_good = len({*names}) == len(names) and max(map(len, names)) <= _LONGEST_NAME
         self.names = names if are_good else [f"run {at + 1}" for at in range(len(runs))]
-        self._title = f"{runs[0].summary.task}: {len(shared)} problems in all {len(runs)} runs"
+        every = "both" if len(runs) == 2 else f"all {len(runs)}"
+        self._title = f"{runs[0].summary.task}: {len(shared)} problems in {every} runs"
         self._rows = [
             [_over(run, row, numbers) for row in run.summary.rows if not row.is_over_pool]
             for run, numbers in zip(runs, zip(*shared, strict=True), strict=True)

@@ -91,8 +91,12 @@ function tally({ stage, answers }) {
   const groups = Map.groupBy(answers.filter((each) => each.outcome), (each) => each.outcome + rawText(each.answer));
   const sorted = [...groups.values()].sort((one, other) => other.length - one.length);
   const shown = sorted.filter((group, at) => at < MOST_TALLIED || group === sorted.find(([each]) => each.outcome === "correct"));
-  const badges = shown.map(([first, ...rest]) => link(`badge ${kindOf(first.outcome)}`, { wide: `${stage}/${first.sample}` },
-    withFormulas(first.answer), element("span", "quiet", ` (${rest.length + 1})`)));
+  const badges = shown.map((group) => {
+    const { outcome, answer, sample, text } = group.find((each) => each.text) ?? group[0];
+    const [className, count] = [`badge ${kindOf(outcome)}`, element("span", "quiet", ` (${group.length})`)];
+    const words = [withFormulas(answer), count];
+    return text ? link(className, { wide: `${stage}/${sample}` }, words) : element("span", className, words);
+  });
   return element("p", "tally", badges, shown.length < sorted.length && `and ${sorted.length - shown.length} other answers`);
 }
 

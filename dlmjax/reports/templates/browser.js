@@ -1,5 +1,5 @@
 // Shows what the address names, and has each control change the address.
-const MOST_METHODS_UNFOLDED = 20;
+const MOST_METHODS_UNFOLDED = 14;
 
 async function readProblem(number) {
   const bytes = Uint8Array.from(atob(byId(`problem-${number}`).textContent), (each) => each.charCodeAt(0));
@@ -7,7 +7,7 @@ async function readProblem(number) {
 }
 
 function tryLink(label, { kind, words }, changes) {
-  const made = link(`badge ${kind}`, { ...changes, wide: "" }, element("b", "", label), " ", withFormulas(words));
+  const made = link(`badge ${kind}`, { ...changes, wide: "" }, element("b", "", `${label}:`), " ", withFormulas(words));
   made.ariaCurrent = Object.entries(changes).every(([name, value]) => state[name] === value);
   return made;
 }

@@ -1,10 +1,19 @@
 // The list of problems, with its search and its filter.
 const KINDS = ["correct", "mixed", "wrong"]; // Those of the first three tags
 const searchable = index.questions.map((question, at) => `${question} ${index.golds[at]}`.toLowerCase());
+const titles = withoutSharedOpening(index.questions);
 let listed = [];
 let listedFor = null;
 
 const hasTag = (method, problem, name) => !name || method.tags[problem] & (1 << index.tags.indexOf(name));
+
+/** Puzzles all begin alike, and a short line would show nothing else. */
+function withoutSharedOpening(questions) {
+  const words = questions.map((question) => question.trim().split(/\s+/, 200));
+  const shared = Math.max(0, words[0].findIndex((word, at) => words.some((own) => own[at] !== word)));
+  const from = shared > 2 ? shared - 1 : 0;
+  return words.map((own) => (from ? "… " : "") + own.slice(from, from + 20).join(" "));
+}
 
 /** Returns the problems that pass the filter and hold every word, after the one with that number. */
 function matches({ filter, search }) {
@@ -33,7 +42,7 @@ function showList() {
     byId("filter").replaceChildren(...filterOptions(method));
     byId("list").replaceChildren(element("div", "", listed.map((problem) => {
       const kind = KINDS.find((_, at) => hasTag(method, problem, index.tags[at]));
-      return link(kind, { problem, wide: "" }, `${problem}. ${index.questions[problem].slice(0, 80)}`);
+      return link(kind, { problem, wide: "" }, `${problem}. ${titles[problem]}`);
     })));
   }
   const place = listed.indexOf(state.problem);
