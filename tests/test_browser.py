@@ -235,6 +235,22 @@ def test_a_searchs_moves_are_shown_by_round(page, tmp_path):
     assert page.contents(".path .added") == ["So ", "1"]
 
 
+def test_a_problem_that_a_method_left_unanswered_is_shown_so(page, tmp_path):
+    given = methods.Given({0: [Answer("")], 1: [Answer(r"\boxed{1}")]})
+    rows = {"scored": methods.Score(methods.Vote(given), scorer), "given": given}
+    page.open(evaluated(tmp_path, rows, "ab"), "#problem=0&method=scored")
+    assert page.texts("#methods a") == ["scored: no answer", "given: no answer"]
+
+
+def test_a_large_pool_counts_all_its_answers_and_shows_a_right_one(page, tmp_path, monkeypatch):
+    monkeypatch.setattr("dlmjax.reports.browser._MOST_TEXTS", 5)
+    given = methods.Given({0: [Answer(rf"\boxed{{{n}}}") for n in [2] * 7 + [3, 1, 1]]})
+    page.open(evaluated(tmp_path, {"best": methods.Oracle(given, k=2)}), "#problem=0")
+    assert page.texts(".tally .badge") == ["2 (7)", "1 (2)", "3 (1)"]
+    assert page.texts(".card b") == [f"Sample {number}" for number in (0, 1, 2, 3, 4, 8)]
+    assert "6 are shown" in page.texts("#pools h3")[0]
+
+
 @pytest.mark.needs_sandbox
 def test_a_program_is_shown_as_written_with_its_failure(page, tmp_path):
     (data := tmp_path / "data.jsonl").write_text(json.dumps(HUMANEVAL))

@@ -38,3 +38,11 @@ def test_every_series_has_a_look_and_a_label_of_its_own_and_no_labels_overlap():
         assert len({(line.get_color(), line.get_marker()) for line in lines}) == len(NAMES)
         points = np.concatenate([axes.transData.transform(line.get_xydata()) for line in lines])
         assert not any(box.count_contains(points) for box in boxes)
+
+
+def test_a_large_grid_names_only_the_rows_on_its_frontier():
+    common = {"n": 9, "ci": (0, 1), "flops": 1.0}
+    rows = [Row(method=f"t={at} vote", accuracy=0.5, steps=2 + at, **common) for at in range(300)]
+    axes = frontiers({"": [*rows, Row(method="best", accuracy=0.9, steps=9, **common)]}).axes[0]
+    drawn = {line.get_label().strip(): len(line.get_xdata()) for line in axes.lines}
+    assert drawn == {"t=0 vote": 1, "best": 1, "other rows": 299, "frontier": 3}

@@ -3,7 +3,6 @@
 import base64
 import json
 import zlib
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from dlmjax.files import Json
@@ -68,7 +67,9 @@ class Browser:
             "name": row.name,
             "description": row.description + over_pool,
             "accuracy": cells.bound_mark(row) + cells.percent(row.accuracy),
-            "stages": [[stage, self._tries.samples(row, stage)] for stage in row.stages],
+            "stages": [
+                [each, self._tries.samples(row, each)] for each in dict.fromkeys(row.stages)
+            ],
             "delta": self._delta(row),
             "tags": [sum(1 << _TAGS.index(tag) for tag in set(own)) for own in tags],
         }
@@ -113,15 +114,18 @@ class Browser:
             for grade in self._tries.pool(stage, asked.problem, seed)
         }
         in_full = self._shown_in_full(stage)
-        views = {
-            answer.key: answer_view(answer, grades[answer.key], self._tries)
-            if answer.key in in_full
-            else verdict_view(grades[answer.key], self._tries)
-            for answer in run.answers(stage)
-            if answer.key in grades
-        }
+        views, answered = {}, set()
+        for answer in run.answers(stage):
+            answered.add(answer.problem)
+            if answer.key in in_full:
+                views[answer.key] = answer_view(answer, grades[answer.key], self._tries)
+            elif answer.key in grades:
+                views[answer.key] = verdict_view(grades[answer.key], self._tries)
+        run.require_part(answered <= {key[0] for key in grades}, "records of grades.jsonl")
         run.require_part(len(views) == len(grades), f"records of {stage}.jsonl")
-        pools: dict[int, list[list[Json]]] = defaultdict(lambda: [[] for _ in seeds])
+        pools: dict[int, list[list[Json]]] = {
+            at: [[] for _ in seeds] for at in range(len(self._tried))
+        }
         for problem, seed, sample in grades:
             pools[problem][seeds.index(seed)].append(views[problem, seed, sample])
         return pools

@@ -27,8 +27,9 @@ _LINES = ("-", (0, (4, 1.5)), (0, (5, 1, 1, 1)))
 _COSTS = {"steps": "steps, in sequence", "flops": "FLOPs, in all"}
 _LOG_FROM_RATIO = 5
 _LEGEND_WIDTH = 150  # In characters
+_LEGEND_LINE = 0.21  # In inches
 _MOST_INTERVALS = 24
-_MOST_LABELLED = 60
+_MOST_NAMED = 40
 
 
 class Point(NamedTuple):
@@ -50,31 +51,22 @@ def frontier(summary: Summary) -> Figure | None:
 def frontiers(tables: Mapping[str, Sequence[Row]]) -> Figure:
     """Plots each table of rows, under its title, against each cost. A method's sizes are joined."""
     shown = {title: drawn(rows) for title, rows in tables.items()}
-    styles = _styles(row.series for rows in shown.values() for row in rows)
+    styles = _styles(_named([row for rows in shown.values() for row in rows]))
     is_crowded = max(map(len, shown.values())) > _MOST_INTERVALS
     figure, panels = plots.panels(len(_COSTS), len(tables), scale=1.3 if is_crowded else 1)
     for axes, (title, cost) in zip(panels, product(tables, _COSTS), strict=True):
-        series: dict[str, list[Point]] = defaultdict(list)
-        for row in shown[title]:
-            point = Point(getattr(row, cost), row.accuracy, row.ci, row.size or row.k)
-            series[row.series].append(point)
-        best = _unbeaten(point for points in series.values() for point in points)
-        for name, points in series.items():
-            with_interval = [point for point in points if point in best or not is_crowded]
-            _draw_line(axes, name, points, with_interval, styles[name])
-        _scale(axes, series, _COSTS[cost])
-        _draw_frontier(axes, best)
-        axes.margins(0.08)
-        axes.grid(color="#eeeeee")
-        axes.set_axisbelow(True)
+        _draw_panel(axes, shown[title], cost, styles, is_crowded)
         axes.set_title(plots.literal(title), fontsize=10)
-        if 0 < len(series) <= _MOST_LABELLED:
-            axes.add_artist(PointLabels(axes, list(_labels(series, styles))))
-        if is_crowded and axes.get_ylabel():
-            axes.set_ylabel("accuracy, % (with 95% intervals on the frontier)")
+    for left, right in zip(panels[::2], panels[1::2], strict=True):
+        right.sharey(left)
+        left.autoscale(axis="y")  # Now over both panels' points
+        if is_crowded:
+            left.set_ylabel("accuracy, % (with 95% intervals on the frontier)")
     if any(row.size or row.k for rows in shown.values() for row in rows):
         panels[-1].plot([], [], " ", marker="$4$", color=plots.GREY, label="a point's size")
-    plots.add_legend(figure, max(1, min(7, _LEGEND_WIDTH // (8 + max(map(len, styles))))))
+    columns = max(1, min(7, _LEGEND_WIDTH // (8 + max(map(len, styles), default=0))))
+    figure.set_figheight(figure.get_figheight() + _LEGEND_LINE * max(0, len(styles) / columns - 3))
+    plots.add_legend(figure, columns)
     return figure
 
 
@@ -93,6 +85,41 @@ def draw_series(axes: Axes, series: Series, title: str) -> None:
 def drawn(rows: Sequence[Row]) -> list[Row]:
     """Leaves out the rows of unknown cost or accuracy, and those that need a verifier."""
     return [row for row in rows if row.steps and not (row.needs_verifier or row.is_over_pool)]
+
+
+def _point(row: Row, cost: str) -> Point:
+    return Point(getattr(row, cost), row.accuracy, row.ci, row.size or row.k)
+
+
+def _named(rows: Sequence[Row]) -> list[str]:
+    """Returns the series that get a name: all, or in a large grid those on a frontier."""
+    if len({row.series for row in rows}) > _MOST_NAMED:
+        best = {cost: _unbeaten(_point(row, cost) for row in rows) for cost in _COSTS}
+        rows = [row for row in rows if any(_point(row, cost) in best[cost] for cost in _COSTS)]
+    return list(dict.fromkeys(row.series for row in rows))[:_MOST_NAMED]
+
+
+def _draw_panel(
+    axes: Axes, rows: Sequence[Row], cost: str, styles: Mapping[str, Json], is_crowded: bool
+) -> None:
+    series: dict[str, list[Point]] = defaultdict(list)
+    for row in rows:
+        series[row.series].append(_point(row, cost))
+    best = _unbeaten(point for points in series.values() for point in points)
+    named = {name: points for name, points in series.items() if name in styles}
+    for name, points in named.items():
+        with_interval = [point for point in points if point in best or not is_crowded]
+        _draw_line(axes, name, points, with_interval, styles[name])
+    if others := [_point(row, cost) for row in rows if row.series not in styles]:
+        dots: Json = {"color": "#aaaaaa", "label": "other rows", "zorder": 1.5}
+        axes.plot(*zip(*_places(others), strict=True), ".", **dots)
+    _scale(axes, series, _COSTS[cost])
+    _draw_frontier(axes, best)
+    axes.margins(0.08)
+    axes.grid(color="#eeeeee")
+    axes.set_axisbelow(True)
+    if named:
+        axes.add_artist(PointLabels(axes, list(_labels(named, styles))))
 
 
 def _styles(names: Iterable[str]) -> dict[str, Json]:

@@ -46,9 +46,7 @@ class Tries:
     def pool(self, stage: str, problem: int, seed: int) -> list[GradeRecord]:
         """Returns the verdicts on a stage's answers that go with one of the run's seeds."""
         seeds = self.run.seeds_of(stage)
-        pool = self._pools.get((stage, problem, seed if seed in seeds else seeds[0]), [])
-        self.run.require_part(pool, "records of grades.jsonl")
-        return pool
+        return self._pools.get((stage, problem, seed if seed in seeds else seeds[0]), [])
 
     def samples(self, row: Row, stage: str) -> int | None:
         """Returns how many of a stage's answers the row reads, or None for all."""
@@ -66,6 +64,7 @@ class Tries:
         """Returns a try for each of the row's seeds."""
         outcomes, stage, seeds = self.run.outcomes[row.name], row.stages[-1], self.seeds(row)
         pools = [self.pool(stage, problem, seed)[: self.samples(row, stage)] for seed in seeds]
+        self.run.require_part(any(pools) or not outcomes.scores[problem], "records of grades.jsonl")
         if outcomes.tries:
             return [
                 Try(score, pool, next((each for each in pool if each.sample == sample), None))
@@ -97,6 +96,8 @@ class Tries:
         """Returns a try's answer, or else how many of its pool are right."""
         if tried.picked and (len(tried.pool) == 1 or not row.needs_verifier):
             return self.words(tried.picked)
+        if not tried.pool:
+            return ["no answer"]
         right = sum(each.outcome == "correct" for each in tried.pool)
         count = f"{right} of {len(tried.pool)} right"
         if tried.score is None or round(tried.score, 9) in (1, round(right / len(tried.pool), 9)):

@@ -75,7 +75,7 @@ function card(answer, pool, context) {
   const head = element("div", "head",
     element("b", "", isOneOfMany ? `${context.noun} ${answer.sample}` : context.noun),
     verdictBadge(answer),
-    answer.traceScore && !isReplayed(answer) && element("span", "quiet", `trace score ${answer.traceScore.text}`),
+    isOneOfMany && answer.traceScore && !isReplayed(answer) && element("span", "quiet", `trace score ${answer.traceScore.text}`),
     marks.best && !isReplayed(answer) && tag("best trace", true),
     marks.picked && tag("picked", true),
     isOneOfMany && link("widen", { wide: marks.wide ? "" : name }, marks.wide ? "Narrow" : "Widen"));

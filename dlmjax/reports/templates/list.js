@@ -49,8 +49,8 @@ function showList() {
   const links = byId("list").firstChild.children;
   byId("list").querySelector("[aria-current]")?.removeAttribute("aria-current");
   links[place]?.setAttribute("aria-current", "true");
-  links[place]?.scrollIntoView({ block: "nearest" });
   byId("count").textContent = `${listed.length || "None"} listed, marked for ${method.name}`;
+  links[place]?.scrollIntoView({ block: "nearest" });
 }
 
 /** Returns the changes, with the first problem that they list if they leave out the one shown. */
