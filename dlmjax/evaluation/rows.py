@@ -54,7 +54,7 @@ class Rows:
             answers=[own[0].answer if own[0] else None for own in picks],
             tries=[
                 [(score, pick.sample if pick else None) for score, pick in zip(*own, strict=True)]
-                for own in zip(scores.T.tolist(), picks, strict=True)
+                for own in zip(scores.T.astype(float).tolist(), picks, strict=True)
             ],
             samples=self._samples(node),
         )
