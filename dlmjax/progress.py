@@ -2,21 +2,21 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
 
 from dlmjax.errors import printable
 
-Item = TypeVar("Item")
 
-
-def track(items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
+def track[Item](items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
     """Yields the items while a bar counts them."""
     return _bar(items, label, total)
 
 
-def track_batches(batches: Iterable[list[Item]], label: str, total: int) -> Iterator[list[Item]]:
+def track_batches[Item](
+    batches: Iterable[list[Item]], label: str, total: int
+) -> Iterator[list[Item]]:
     """Yields the batches while a bar counts the items in them."""
     with _bar(None, label, total) as bar:
         for batch in batches:

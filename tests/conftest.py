@@ -2,7 +2,6 @@ import gc
 import os
 import signal
 from dataclasses import replace
-from importlib.metadata import version
 
 import pytest
 from hypothesis import settings
@@ -12,10 +11,8 @@ from tests.support import GOLDEN, SMALL_STITCH, run_experiment
 
 pytest_plugins = ["tests.skips"]
 
-# Most of the suite's time goes to compiling toy models. JAX 0.10's older emitters do that in a
-# third of the time.
-OLD_EMITTERS = " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10.")
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + OLD_EMITTERS)
+# Most of the suite's time goes to compiling toy models, which this does in a third of the time.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 # A shell starts a background job with Ctrl-C ignored, and the tests' processes would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

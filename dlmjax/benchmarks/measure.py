@@ -113,7 +113,7 @@ def _measure(
         floors.append(sum(each.floor_seconds for each in work))
         if seed and seconds[-1] > _LONG_ROUND:
             break
-    warm, floors = (np.array(each[1:]) / workload.units for each in (seconds, floors))
+    warm, warm_floors = (np.array(each[1:]) / workload.units for each in (seconds, floors))
     weights = sum(weight.nbytes for model in models.values() for weight in model.weights.values())
     largest_call = max(model.programs.peak_bytes for model in models.values())
     return {
@@ -121,7 +121,7 @@ def _measure(
         "range": [warm.min(), warm.max()],
         "rounds": len(warm),
         "units": workload.units,
-        "floor_seconds": float(np.median(floors)),
+        "floor_seconds": float(np.median(warm_floors)),
         "compile_seconds": compile_seconds() - compiled_before,
         "peak_bytes": weights + kept_caches.held_bytes() + largest_call,
         "tokens": sum(each.tokens for each in work),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -51,12 +51,7 @@ class SlotState(Protocol):
     def non_finite(self) -> Any: ...
 
 
-State = TypeVar("State", bound=SlotState)
-Carried = TypeVar("Carried")
-Tree = TypeVar("Tree")
-
-
-def repeat(
+def repeat[State: SlotState, Carried](
     step: Callable[[State, Carried], tuple[State, Carried]],
     is_running: Callable[[State], Bool[Array, "slots"]],
     state: State,
@@ -78,17 +73,17 @@ def repeat(
     return jax.lax.while_loop(goes_on, advance, (state, cache, jnp.int32(0)))
 
 
-def select(condition: Bool[Array, ""], chosen: Tree, otherwise: Tree) -> Tree:
+def select[Tree](condition: Bool[Array, ""], chosen: Tree, otherwise: Tree) -> Tree:
     """Applies `jnp.where` to every leaf of two trees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
 
 
-def take(slots: Tree, rows: Int[Array, "rows"]) -> Tree:
+def take[Tree](slots: Tree, rows: Int[Array, "rows"]) -> Tree:
     """Gathers `rows` of every leaf."""
     return jax.tree.map(partial(_read, rows), slots)
 
 
-def store(slots: Tree, rows: Int[Array, "rows"] | None, fresh: Tree) -> Tree:
+def store[Tree](slots: Tree, rows: Int[Array, "rows"] | None, fresh: Tree) -> Tree:
     """Writes `fresh` at the start of `rows`. Rows past the last slot are dropped."""
     return jax.tree.map(partial(_write, rows), slots, fresh)
 

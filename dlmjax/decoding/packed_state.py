@@ -2,17 +2,15 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
-Content = TypeVar("Content")
-
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class PackedState(Generic[Content]):
+class PackedState[Content]:
     """A tree of 32-bit numbers and flags in one array, with a row a device on the host."""
 
     words: Any
@@ -29,12 +27,12 @@ class PackedState(Generic[Content]):
         return jax.tree.unflatten(self.structure, leaves)
 
 
-def pack(content: Content) -> PackedState[Content]:
+def pack[Content](content: Content) -> PackedState[Content]:
     """Flattens a tree into one array, on the host or inside a program."""
     leaves, structure = jax.tree.flatten(content)
     is_on_host = isinstance(leaves[0], np.ndarray)
     devices = leaves[0].shape[:1] if is_on_host else ()
-    join = np.concatenate if is_on_host else jax.numpy.concatenate
+    join: Any = np.concatenate if is_on_host else jax.numpy.concatenate
     words = join([_convert(leaf, np.int32).reshape(*devices, -1) for leaf in leaves], axis=-1)
     layout = tuple((leaf.shape[len(devices) :], leaf.dtype) for leaf in leaves)
     return PackedState(words, structure, layout)

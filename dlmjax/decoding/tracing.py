@@ -7,11 +7,9 @@ The list is not inherited, since a subclass may branch on a number in Python.
 import copy
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-
-Part = TypeVar("Part")
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,7 @@ class Argument:
     index: int
 
 
-def split(part: Part) -> tuple[Part, list[np.float32]]:
+def split[Part](part: Part) -> tuple[Part, list[np.float32]]:
     """Returns a copy with an `Argument` in place of each traced number, and those numbers."""
     numbers: list[np.float32] = []
 
@@ -50,7 +48,7 @@ def _opts_in(part: object) -> bool:
     return "traced" in vars(type(part))
 
 
-def _replace(part: Part, values: dict[str, Any]) -> Part:
+def _replace[Part](part: Part, values: dict[str, Any]) -> Part:
     """Does what `dataclasses.replace` does, without checks that would need the numbers' values."""
     changed = copy.copy(part)
     for name, value in values.items():

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from statistics import median
-from typing import TypeVar
 
 from dlmjax.evaluation.grades import IncompleteError
 from dlmjax.evaluation.graph import Node, in_order
@@ -17,10 +16,10 @@ from dlmjax.runtime import devices
 from dlmjax.runtime.model import Model
 from dlmjax.settings import Running, Shard
 
-Result = TypeVar("Result")
 
-
-def warm_seconds(call: Callable[[], Result], models: Sequence[Model]) -> tuple[Result, float]:
+def warm_seconds[Result](
+    call: Callable[[], Result], models: Sequence[Model]
+) -> tuple[Result, float]:
     """Returns the result and its time, repeating a call that used a program for the first time."""
     while True:
         known, started = sum(len(model.programs) for model in models), time.perf_counter()

@@ -180,7 +180,6 @@ class _ThreadBlock:
 def _load_scales(scales: Any, start: Array, shape: tuple[int, ...], axis: int) -> Array:
     """Loads a run of the scales along one axis of a tile, and repeats it along the other."""
     layout = plgpu.Layout.WGMMA
-    whole: list[Any] = [()] if jax.__version_info__ < (0, 11) else []  # It was a required index.
     run = scales.at[pl.ds(start, shape[axis])]
-    run = plgpu.load(run, *whole, layout=layout.reduce(1 - axis), optimized=False)
+    run = plgpu.load(run, layout=layout.reduce(1 - axis), optimized=False)
     return plgpu.layout_cast(lax.broadcast_in_dim(run, shape, (axis,)), layout)

@@ -11,7 +11,8 @@ from dlmjax.kernels.hardware import COPIED_ROWS, LINE_BYTES
 def swizzled(dtype: Any) -> tuple[Any, Any]:
     """Returns the transforms that tile and swizzle an array in shared memory."""
     line = LINE_BYTES // jnp.dtype(dtype).itemsize
-    return plgpu.TilingTransform((COPIED_ROWS, line)), plgpu.SwizzleTransform(LINE_BYTES)
+    tiling = plgpu.TilingTransform((COPIED_ROWS, line))  # type: ignore[abstract]
+    return tiling, plgpu.SwizzleTransform(LINE_BYTES)  # type: ignore[abstract]
 
 
 def shared_tiles(shape: tuple[int, ...], dtype: Any) -> Any:

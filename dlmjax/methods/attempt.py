@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -21,8 +21,6 @@ from dlmjax.runtime.scoring import ScoringState
 from dlmjax.settings import MAX_SAMPLES
 from dlmjax.tasks.problem import Problem
 from dlmjax.tasks.wording import Template
-
-Result = TypeVar("Result")
 
 _SEED_BITS = 64
 _CALL_BITS = 32
@@ -194,7 +192,7 @@ class Attempt:
         """Returns an answer's steps, cleaned as a reward model reads them."""
         return self.setup.task.steps(answer.text)
 
-    async def together(self, *calls: Coroutine[Any, Any, Result]) -> list[Result]:
+    async def together[Result](self, *calls: Coroutine[Any, Any, Result]) -> list[Result]:
         """Awaits several calls side by side, so that they take the steps of the slowest."""
         require(
             all(isinstance(call, Coroutine) for call in calls),

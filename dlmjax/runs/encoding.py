@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -12,8 +12,6 @@ from dlmjax.cost import Cost
 from dlmjax.errors import DlmjaxError
 from dlmjax.files import Json, read_json, write_text
 from dlmjax.runs.records import Answer
-
-Typed = TypeVar("Typed")
 
 FAULTS = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 """What decoding raises for JSON of the wrong shape."""
@@ -29,7 +27,7 @@ def as_json(value: object) -> Any:
     return json.loads(dumps(value))
 
 
-def decode(content: Json, kind: type[Typed]) -> Typed:
+def decode[Typed](content: Json, kind: type[Typed]) -> Typed:
     """Returns the content as a `kind`, or raises one of `FAULTS`."""
     if kind is Answer:
         # A method may leave these to their defaults, but a stored answer must have them.
@@ -41,7 +39,7 @@ def decode(content: Json, kind: type[Typed]) -> Typed:
     return msgspec.convert(content, kind)
 
 
-def read(path: Path, kind: type[Typed], upgrade: Callable[[Json], Json] = dict) -> Typed:
+def read[Typed](path: Path, kind: type[Typed], upgrade: Callable[[Json], Json] = dict) -> Typed:
     """Reads a file that holds one `kind`."""
     content = read_json(path)
     try:

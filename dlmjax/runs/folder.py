@@ -11,8 +11,8 @@ from dlmjax.errors import DlmjaxError, require
 from dlmjax.files import Json, read_json
 from dlmjax.runs import encoding, format_1
 from dlmjax.runs.provenance import Provenance, differences, merge_provenance
-from dlmjax.runs.records import Answer, GradeRecord, ProblemRecord
-from dlmjax.runs.stage import Kind, Stage
+from dlmjax.runs.records import Answer, GradeRecord, ProblemRecord, Record
+from dlmjax.runs.stage import Stage
 from dlmjax.runs.summary import FORMAT, ModelRecord
 from dlmjax.settings import WHOLE_RUN, Shard
 
@@ -63,19 +63,19 @@ class Run:
     def answers(self, name: str) -> Stage[Answer]:
         return self.stage(name, Answer)
 
-    def stage(self, name: str, kind: type[Kind]) -> Stage[Kind]:
+    def stage[Kind: Record](self, name: str, kind: type[Kind]) -> Stage[Kind]:
         if name not in self._stages:
             upgrade = format_1.record_upgrader(name, lambda: self.answers("explore"))
             self._stages[name] = Stage(self.folder / f"{name}.jsonl", kind, self.shard, upgrade)
         return self._stages[name]
 
-    def labelled(self, label: str, kind: type[Kind]) -> Stage[Kind]:
+    def labelled[Kind: Record](self, label: str, kind: type[Kind]) -> Stage[Kind]:
         """Returns the stage that has this label, whatever its file is called."""
         return self.stage(
             next(n for n, each in self.provenance.items() if each.label == label), kind
         )
 
-    def replace(self, stage: Stage[Kind], records: Iterable[Kind]) -> None:
+    def replace[Kind: Record](self, stage: Stage[Kind], records: Iterable[Kind]) -> None:
         stage.replace(records, _folder_lock(self.folder))
 
     @contextlib.contextmanager

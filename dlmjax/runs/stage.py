@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from dlmjax.errors import DlmjaxError
 from dlmjax.files import Json, staged
@@ -13,10 +13,8 @@ from dlmjax.runs import encoding
 from dlmjax.runs.records import Record
 from dlmjax.settings import WHOLE_RUN, Shard
 
-Kind = TypeVar("Kind", bound=Record)
 
-
-class Stage(Generic[Kind]):
+class Stage[Kind: Record]:
     """A shard reads its own problems' records from all the files, and writes to its own."""
 
     def __init__(

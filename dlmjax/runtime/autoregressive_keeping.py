@@ -125,7 +125,7 @@ class Keeper:
 
     def _calls(self, groups: Group, *sources: list[_Run]) -> Iterator[Call]:
         """Yields calls of one shape, until they cover the runs from both kinds of cache."""
-        size, counts = self._positions_per_call(groups), [0]
+        size, counts = self._positions_per_call(groups), [0.0]
         for runs in sources:
             lengths = [len(run.rows) for run in runs]
             counts += np.bincount([run.device for run in runs], lengths).tolist() if runs else []

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from dlmjax.kernels.arrays import ceil_div
 from dlmjax.runtime import devices, memory, planning
 from dlmjax.runtime.engine import Engine
 
-Item = TypeVar("Item")
 Timing = Future[float]
 """A call's seconds on the devices, once it has ended."""
 
@@ -62,7 +61,7 @@ def full_pass_shape(
     return Shape(1 << (fitting.bit_length() - 1), width)
 
 
-def per_device(items: Sequence[Item], engine: Engine) -> list[Sequence[Item]]:
+def per_device[Item](items: Sequence[Item], engine: Engine) -> list[Sequence[Item]]:
     """Shares out items among the devices, in turn."""
     return [items[device :: engine.device_count] for device in range(engine.device_count)]
 

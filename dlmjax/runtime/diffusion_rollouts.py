@@ -76,9 +76,9 @@ def pause_at(rollout: Rollout, sampler: Diffusion, pause: Pause | None) -> int:
     left = left[left >= int(rollout.settled)]
     ends, blocks = [sampler.span], np.unique(left // sampler.block)
     if pause.tokens and pause.tokens <= len(left):
-        ends.append(left[pause.tokens - 1] + 1)
+        ends.append(int(left[pause.tokens - 1]) + 1)
     if pause.blocks and pause.blocks <= len(blocks):
-        ends.append((blocks[pause.blocks - 1] + 1) * sampler.block)
+        ends.append((int(blocks[pause.blocks - 1]) + 1) * sampler.block)
     return min(ends)
 
 

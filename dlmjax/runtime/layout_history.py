@@ -3,14 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 from dlmjax.runtime import devices
 
 # What compiling a layout's programs is worth, in FLOPs: a few seconds of the device's work.
 _COMPILATION_ON_ACCELERATOR, _COMPILATION_ON_CPU = 1e15, 1e12
-
-Layout = TypeVar("Layout", bound=Hashable)
 
 
 class LayoutHistory:
@@ -20,7 +18,9 @@ class LayoutHistory:
         self._compiled: dict[Hashable, list[Any]] = defaultdict(list)
         self._wasted: dict[Hashable, float] = defaultdict(float)
 
-    def choose(self, key: Hashable, best: Layout, extra_flops: Callable[[Layout], float]) -> Layout:
+    def choose[Layout: Hashable](
+        self, key: Hashable, best: Layout, extra_flops: Callable[[Layout], float]
+    ) -> Layout:
         """Returns an earlier layout, until doing without `best` has cost as much as compiling it.
 
         `extra_flops` estimates what a layout would waste on this batch, or is infinite if it

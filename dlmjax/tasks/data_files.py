@@ -10,13 +10,12 @@ import zlib
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from dlmjax.errors import DlmjaxError, require
 from dlmjax.files import Json
 from dlmjax.tasks.rows import KNOWN_COLUMNS, Row, column_key
 
-Item = TypeVar("Item")
 PlacedRow = tuple[str, Row]
 """A phrase that says where a row is, such as `a.csv, line 3`, and the row."""
 
@@ -33,7 +32,7 @@ class TornLineError(DlmjaxError):
     """A JSON file ends in the middle of its last line."""
 
 
-def read_each(path: Path, read_row: Callable[[Json], Item]) -> list[Item]:
+def read_each[Item](path: Path, read_row: Callable[[Json], Item]) -> list[Item]:
     """Returns what `read_row` makes of each row. Its errors get the row's place in front."""
     items = []
     for place, row in read_rows(path):

@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import cycle
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from dlmjax.decoding import presets
 from dlmjax.decoding.fill_rules import Quota, Threshold
@@ -26,8 +26,6 @@ from dlmjax.tasks.wording import COMPACT, SMALL_LENGTHS
 from dlmjax.training.alphabet import RIGHT_STEP_ID, WRONG_STEP_ID
 from dlmjax.training.examples import Example
 from dlmjax.training.worked_tasks import Solved, WorkedTask
-
-Item = TypeVar("Item")
 
 _PROBLEMS_A_CALL = 2048
 # Fill rules and temperatures from careless to careful, so that no one sampler's errors are learned.
@@ -118,6 +116,6 @@ def _samplers(task: WorkedTask) -> Iterator[Diffusion]:
         yield replace(sampler, fill=fill, stop=Stop())
 
 
-def _in_calls(items: Sequence[Item], label: str) -> Iterator[Sequence[Item]]:
+def _in_calls[Item](items: Sequence[Item], label: str) -> Iterator[Sequence[Item]]:
     for start in track(range(0, len(items), _PROBLEMS_A_CALL), label):
         yield items[start : start + _PROBLEMS_A_CALL]
