@@ -61,7 +61,9 @@ def command(folder, *flags):
 def test_smollm_answers_as_under_lm_evals_transformers_model(tmp_path):
     problems = [{"question": f"What is {n} + 2?", "answer": f"It is {n + 2}."} for n in (1, 5)]
     write_tasks(tmp_path, problems, length=6)
-    ours, theirs = DlmjaxLM(SMOLLM, dtype="float32", max_length=64), peer(max_length=64)
+    ours = DlmjaxLM(SMOLLM, dtype="float32", max_length=64)
+    # PyTorch's float32 softmax drifts by about 1e-5 a token, which adds up in a long text.
+    theirs = peer(max_length=64, softmax_dtype="float64")
     chat = {"apply_chat_template": True, "system_instruction": "Add.", "num_fewshot": 1, "limit": 1}
     assert answers(ours, tmp_path, "generation", **chat) == answers(
         theirs, tmp_path, "generation", **chat

@@ -196,10 +196,11 @@ def _is_users(module: str) -> bool:
 
 
 def _is_written(member: object) -> bool:
-    """Whether it is a function that someone wrote, and not one that `dataclass` made."""
+    """Whether it is a function that someone wrote, and not one that Python or `dataclass` made."""
     if not isinstance(member, types.FunctionType) or hasattr(member, "__wrapped__"):
         return False
-    return "__create_fn__" not in member.__code__.co_qualname
+    # A class's `__annotate__` holds its whole namespace, with caches that fill as it is used.
+    return not {"__create_fn__", "__annotate__"} & {*member.__code__.co_qualname.split(".")}
 
 
 def _used(code: types.CodeType, operation: str) -> Iterator[str]:

@@ -59,7 +59,7 @@ class BlockCaches:
 
     def _name(self, ids: Array) -> np.ndarray:
         """Adds the block length to the ids, since the same ids attend otherwise under another."""
-        return np.append(ids, -self._sampler.block)
+        return np.concatenate([ids, [-self._sampler.block]])
 
 
 def _keep(pool: Cache, rows: Int[Array, "capacity"], cache: Cache, slot: Int[Array, "1"]) -> Cache:
