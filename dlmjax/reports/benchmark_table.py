@@ -24,7 +24,8 @@ def sheet(results: Json) -> Sheet:
     remarks = [
         f"Ceilings: {ceilings['flops'] / 1e12:.3g} TFLOP/s, {ceilings['bytes'] / 1e12:.3g} TB/s.",
         "sweep is for one problem, and llada2-block for one pass.",
-        "The peer is transformers, in this run; * marks a figure from another H100 run.",
+        "The peer is transformers in this run, with the faster of its dynamic and static caches; "
+        "* marks a figure from another H100 run.",
     ]
     return Sheet([], [table], remarks)
 
