@@ -6,6 +6,8 @@ Names are imported on first use, so that tasks, reports and `--help` never wait 
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from dlmjax.machine import hide_xla_warnings
+
 if TYPE_CHECKING:
     from dlmjax import methods as methods
     from dlmjax.api import evaluate as evaluate
@@ -68,6 +70,8 @@ _MODULES = {
 }
 
 __all__ = [*_HOMES, *_MODULES]
+
+hide_xla_warnings()  # XLA reads its level once, when JAX first uses a device.
 
 
 def __getattr__(name: str) -> Any:

@@ -16,6 +16,15 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dlmjax")
 
 
+def hide_xla_warnings() -> None:
+    """Keeps XLA's log to errors, unless the user has asked for all of it with a level of 0.
+
+    Tuning on a GPU otherwise warns "Delay kernel timed out" many times. JAX itself sets level 1.
+    """
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "1") == "1":
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
+
+
 def claim_most_memory() -> None:
     """Lets JAX take 90% of a GPU's memory, unless the user has chosen a share.
 

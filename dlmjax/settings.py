@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from dlmjax.errors import require, require_choice, require_count
 
-DTYPES = ("bfloat16", "float32", "fp8")
+DTYPES = ("bfloat16", "float32", "fp8", "int8")
 MAX_SAMPLES = 100_000
 MAX_ROLLOUTS = 256
 MAX_SHARDS = 1000
@@ -19,7 +19,7 @@ SEARCH_TEMPERATURE = 0.8
 REPAIR_ROUNDS = 8
 BUDGET_UNITS = ("flops", "steps", "seconds")
 
-DTYPE_HELP = "bfloat16, float32 or fp8. Default: bfloat16 on an accelerator, float32 on a CPU."
+DTYPE_HELP = "bfloat16, float32, fp8 or int8. Default: bfloat16, or on a CPU float32."
 MODEL_HELP = "a hub id, a hub-layout or converted folder, or a bundled name"
 TASK_HELP = (
     "gsm8k, math500, minerva_math, countdown_3to4, countdown4, linked_sums, countdown, "

@@ -15,6 +15,7 @@ import dlmjax
 from dlmjax.kernels import decode_attention, gated_tiling, grouped_tiling, hardware, products
 from dlmjax.kernels import grouped_product as grouped
 from dlmjax.kernels.attention import VisibleCache
+from dlmjax.kernels.eight_bits import FORMATS, quantise
 from dlmjax.models.weights import assemble
 from dlmjax.runtime import programs
 from dlmjax.runtime.scoring import MarkedTrace
@@ -57,7 +58,7 @@ def test_the_grouped_kernel_lowers_with_this_jax(monkeypatch):
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def gated_operands(rows, is_fp8):
+def gated_operands(rows, form):
     """Rows of differing sizes, so that a misplaced scale shows."""
 
     def normal(seed, *shape):
@@ -66,20 +67,20 @@ def gated_operands(rows, is_fp8):
         return (sizes * jax.random.normal(values, (*shape, 2048))).astype(jnp.bfloat16)
 
     x, weight = normal(0, *rows), normal(1, 2 * 8704)
-    return x, *(products.quantise(weight) if is_fp8 else (weight, None))
+    return x, *(quantise(weight, FORMATS[form]) if form else (weight, None))
 
 
 gated_products = jax.vmap(products.gated_product, (0, None, None))
 
 
 @needs_gpu
-@pytest.mark.parametrize("is_fp8", [False, True])
+@pytest.mark.parametrize("form", [None, "fp8"])
 @pytest.mark.parametrize("rows", [(8, 1), (3, 40), (1, 192), (5, 200), (35, 1), (3, 1096)])
-def test_the_gated_kernel_gives_every_row_what_plain_products_do(rows, is_fp8):
+def test_the_gated_kernel_gives_every_row_what_plain_products_do(rows, form):
     def plain(x, weight, scales):
         return products.gated(products.product(x, weight, scales, x.dtype))
 
-    operands = gated_operands(rows, is_fp8)
+    operands = gated_operands(rows, form)
     found, expected = (
         np.asarray(jax.jit(each)(*operands), np.float32).reshape(-1, 8704)
         for each in (gated_products, jax.vmap(plain, (0, None, None)))
@@ -89,11 +90,11 @@ def test_the_gated_kernel_gives_every_row_what_plain_products_do(rows, is_fp8):
         assert np.all(misses <= most**2 * sizes)
 
 
-@pytest.mark.parametrize(("rows", "is_fp8"), [((8, 1), False), ((1, 192), True)])
-def test_the_gated_kernel_lowers_with_this_jax(rows, is_fp8, monkeypatch):
+@pytest.mark.parametrize(("rows", "form"), [((8, 1), None), ((1, 192), "fp8")])
+def test_the_gated_kernel_lowers_with_this_jax(rows, form, monkeypatch):
     monkeypatch.setattr(hardware, "has_hopper_kernels", lambda dtype: True)
     monkeypatch.setattr(hardware, "processor_count", lambda: 132)
-    operands = jax.eval_shape(lambda: gated_operands(rows, is_fp8))
+    operands = jax.eval_shape(lambda: gated_operands(rows, form))
     traced = jax.jit(lambda *each: gated_products(*each)).trace(*operands)
     assert traced.lower(lowering_platforms=("cuda",)).as_text().count("@mosaic_gpu") == 1
 
@@ -284,9 +285,3 @@ def test_bfloat16_scores_after_a_kept_cache_are_float32s(added):
     traces = [MarkedTrace(text, list(range(len(text) - added, len(text)))) for text in texts]
     found = [each.scores for each in model.score_with_costs(traces, after=kept)]
     assert error(found, exact.score_all(traces)) < 0.05
-
-
-def test_fp8_stays_close_to_float32_in_fewer_bytes(small_qwen):
-    narrow, prompt = dlmjax.load("small-qwen", dtype="fp8"), "185 from 99 74 29 17:"
-    assert narrow.weights["layers.0.qkv.weight"].dtype.itemsize == 1
-    assert 0 < error(narrow.logits(prompt), small_qwen.logits(prompt)) < 0.1

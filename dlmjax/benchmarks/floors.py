@@ -81,10 +81,10 @@ def beam_floor_seconds(
 
 
 def _seconds(config: ModelConfig, phases: Sequence[Phase], dtype: str, ceilings: Ceilings) -> float:
-    weights = memory.weight_bytes(config, "fp8" if config.fp8 else dtype)
+    weights = memory.weight_bytes(config, config.eight_bits or dtype)
     weights -= _embedding_bytes(config, dtype)
     # Tensor cores multiply eight-bit numbers twice as fast.
-    rate = ceilings.flops * (2 if config.fp8 else 1)
+    rate = ceilings.flops * (2 if config.eight_bits else 1)
     return sum(
         max(
             flops / rate,

@@ -14,7 +14,7 @@ from dlmjax.benchmarks.floors import Ceilings, beam_floor_seconds, floor_seconds
 from dlmjax.benchmarks.workloads import Call, Workload
 from dlmjax.files import Json
 from dlmjax.models.config import ModelConfig
-from dlmjax.models.weights import in_fp8, random_weights
+from dlmjax.models.weights import quantised, random_weights
 from dlmjax.runtime import kept_caches
 from dlmjax.runtime.ledger import Cost, scoring_cost
 from dlmjax.runtime.model import Model
@@ -53,11 +53,11 @@ def measure(
 
 def random_model(config: ModelConfig, dtype: str) -> Model:
     """Builds a model of random weights, with no end tokens, on one device."""
-    weights = random_weights(replace(config, fp8=False), 0, dtype)
+    weights = random_weights(replace(config, eight_bits=None), 0, dtype)
     if config.experts:
         # Flat attention makes all positions alike, and they would all choose the same few experts.
         weights |= {name: _SHARPNESS * w for name, w in weights.items() if "query_norm" in name}
-    weights = in_fp8(config, weights) if config.fp8 else weights
+    weights = quantised(config, weights)
     return Model("random weights", config, weights, on=jax.local_devices()[:1])
 
 

@@ -82,6 +82,10 @@ def _ragged_ends(config: ModelConfig) -> Stop:
     return Stop(ids=range(100, config.vocab_size, 200), earliest=100)
 
 
+def _in_eight_bits(call: Call, form: str) -> Call:
+    return replace(call, config=replace(call.config, eight_bits=form))
+
+
 def _one(call: Call | Beam, **details: Any) -> Workload:
     return Workload((call,), **details)
 
@@ -99,6 +103,8 @@ _EXPLORE_PREFIX = Call(LLADA_8B, (160,), _PREFIX, 4)
 _EXPLORE_DUAL = Call(LLADA_8B, (160,), _DUAL, 4)
 _STITCHING = Call(_PRM, (450,) * 4, None), Call(QWEN_7B, (1500,), Autoregressive(length=12))
 _DREAM = Call(DREAM_7B, (1024,), presets.dream(length=64, steps=64, top_k=50))
+_DREAM_INSTRUCT = presets.dream(length=512, steps=32, temperature=0.7, top_p=0.95)
+_LONG_ANSWERS = Autoregressive(length=1024, draw=Draw(0.7, 0.95))
 _LLADA2 = presets.llada2(length=128, threshold=1.0)
 _BEAM_LLADA = Beam(LLADA_8B, _PRM, (160,) * 16, _DUAL, step_length=32, candidates=4)
 _STEPS_OF_40 = Autoregressive(length=12 * 40, draw=Draw(temperature=0.8))
@@ -116,9 +122,11 @@ STANDARD = {
     "greedy": _one(Call(QWEN_7B, (1024,), _GREEDY), times_transformers=True),
     "best-of-35": _one(Call(QWEN_7B, (1024,), _SAMPLED, 35), times_transformers=True),
     "ragged-samples": _one(Call(QWEN_7B, _RAGGED_PROMPTS, _RAGGED_SAMPLES)),
+    "long-answers": _one(Call(QWEN_7B, (150,) * 16, _LONG_ANSWERS, 8)),
     "beam-qwen": _one(_BEAM_QWEN),
     "dream": _one(_DREAM, quoted_peer=2.26),
-    "dream-fp8": _one(replace(_DREAM, config=replace(DREAM_7B, fp8=True)), quoted_peer=2.26),
+    "dream-fp8": _one(_in_eight_bits(_DREAM, "fp8"), quoted_peer=2.26),
+    "dream-instruct": _one(Call(DREAM_7B, (160,), _DREAM_INSTRUCT, 4)),
     "llada2-block": _one(Call(LLADA2_MINI, (160,) * 4, _LLADA2), units=128),
     "llada2-full": _one(Call(LLADA2_MINI, (2016,), presets.llada2(length=32, steps=1))),
 }
@@ -138,6 +146,12 @@ OTHER_SHAPES = {
     "rewards": _one(Call(_PRM, _lengths(256, 100, 700), None)),
 }
 
+INT8 = {
+    f"{name}-int8": _one(_in_eight_bits(call, "int8"))
+    for name in ("explore-prefix", "explore-dual", "dream", "greedy", "best-of-35")
+    if isinstance(call := STANDARD[name].calls[0], Call)
+}
+
 LAPTOP = {
     "smol-greedy": _one(Call(SMOLLM2_135M, (128,), _GREEDY), times_transformers=True),
     "smol-best-of-16": _one(Call(SMOLLM2_135M, (128,), _SAMPLED, 16), times_transformers=True),
@@ -146,8 +160,8 @@ LAPTOP = {
 
 def select(names: Sequence[str], *, is_tiny: bool) -> dict[str, Workload]:
     """Returns the workloads that these names, or names of sets, stand for."""
-    sets = {"standard": STANDARD, "other-shapes": OTHER_SHAPES, "laptop": LAPTOP}
-    sets |= {name: {name: each} for name, each in (STANDARD | OTHER_SHAPES | LAPTOP).items()}
+    sets = {"standard": STANDARD, "other-shapes": OTHER_SHAPES, "int8": INT8, "laptop": LAPTOP}
+    sets |= {name: {name: each} for named in sets.values() for name, each in named.items()}
     chosen: dict[str, Workload] = {}
     for name in names:
         require_choice("a workload", name, sets)

@@ -1,5 +1,7 @@
 """Which fast kernels the device has. Each has a plain twin that runs anywhere."""
 
+import os
+
 import jax
 import jax.numpy as jnp
 
@@ -7,6 +9,11 @@ COPIED_ROWS = 8
 """The Pallas kernels copy rows in runs of this many."""
 LINE_BYTES = 128
 """The Pallas kernels copy this many bytes of each row at a time."""
+
+
+def is_plain() -> bool:
+    """Says whether the user has turned every fast path off, with DLMJAX_PLAIN=1."""
+    return os.environ.get("DLMJAX_PLAIN", "") not in ("", "0")
 
 
 def has_fused_attention(head_width: int, dtype: jax.typing.DTypeLike) -> bool:
@@ -24,12 +31,17 @@ def has_fast_row_sums(dtype: jax.typing.DTypeLike) -> bool:
     return _nvidia_generation() >= 8 and dtype == jnp.bfloat16
 
 
+def has_int8_products() -> bool:
+    """Says whether tensor cores multiply eight-bit integers. Elsewhere floats do that faster."""
+    return _nvidia_generation() >= 8
+
+
 def processor_count() -> int:
     """Returns the number of the GPU's multiprocessors."""
     return jax.local_devices()[0].core_count
 
 
 def _nvidia_generation() -> int:
-    """Returns the major compute capability: 8 for Ampere, 9 for Hopper, 0 for other devices."""
+    """Returns the major compute capability: 8 for Ampere, 9 for Hopper, 0 for plain devices."""
     major = getattr(jax.local_devices()[0], "compute_capability", "").partition(".")[0]
-    return int(major) if major.isdigit() else 0
+    return int(major) if major.isdigit() and not is_plain() else 0

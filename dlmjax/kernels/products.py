@@ -10,8 +10,7 @@ from jaxtyping import Array
 
 from dlmjax.kernels import gated_tiling, hardware
 from dlmjax.kernels.arrays import vmap_as_rows, with_gradient_of
-
-FP8 = jnp.float8_e4m3fn
+from dlmjax.kernels.eight_bits import FORMATS, quantise, rotate
 
 # In terms. XLA's own splitting of a longer sum is a third slower.
 _LONGEST_SUM = 8192
@@ -19,19 +18,17 @@ _LONGEST_SUM = 8192
 
 def product(x: Array, weight: Array, row_scales: Array | None, dtype: DTypeLike) -> Array:
     """Returns `x @ weight.T` in `dtype`. `row_scales` are those of an eight-bit weight."""
-    if row_scales is not None:
-        narrow, scales = quantise(x)
-        unscaled = _matrix_product(narrow, weight, x.dtype)
-        return (unscaled * scales[..., None] * row_scales).astype(dtype)
-    if len(x) == 1 and hardware.has_fast_row_sums(x.dtype):
+    plain = partial(_plain_product, dtype=dtype)
+    if len(x) == 1 and hardware.has_fast_row_sums(x.dtype) and weight.dtype != FORMATS["fp8"]:
         fast = vmap_as_rows(partial(_few_rows_product, dtype=dtype))
-        return with_gradient_of(partial(_matrix_product, dtype=dtype), fast)(x, weight)
-    return _matrix_product(x, weight, dtype)
+        return with_gradient_of(plain, fast)(x, weight, row_scales)
+    return plain(x, weight, row_scales)
 
 
 def gated_product(x: Array, weight: Array, row_scales: Array | None) -> Array:
     """Returns `gated(product(...))`, from one fused kernel where that is faster."""
-    if hardware.has_hopper_kernels(x.dtype) and gated_tiling.suits_kernel(weight.shape):
+    suits_kernel = gated_tiling.suits_kernel(weight.shape) and weight.dtype != jnp.int8
+    if suits_kernel and hardware.has_hopper_kernels(x.dtype):
         fused = with_gradient_of(_plain_gated_product, vmap_as_rows(_fused_gated_product))
         return fused(x, weight, row_scales)
     return _plain_gated_product(x, weight, row_scales)
@@ -41,13 +38,6 @@ def gated(gate_and_up: Array) -> Array:
     """Applies SwiGLU's gating: the first half of the last axis gates the second."""
     gate, up = jnp.split(gate_and_up, 2, axis=-1)
     return jax.nn.silu(gate) * up
-
-
-def quantise(rows: Array) -> tuple[Array, Array]:
-    """Returns the rows in eight bits, and the float32 scale that restores each."""
-    largest = jnp.max(jnp.abs(rows), axis=-1).astype(jnp.float32)
-    scales = jnp.maximum(largest, 1e-12) / float(jnp.finfo(FP8).max)
-    return (rows * (1 / scales[..., None])).astype(FP8), scales
 
 
 def _plain_gated_product(x: Array, weight: Array, row_scales: Array | None) -> Array:
@@ -62,20 +52,39 @@ def _fused_gated_product(x: Array, weight: Array, row_scales: Array | None) -> A
 
     if row_scales is None:
         return hopper_gated_product(x, weight, tiling=tiling)
-    narrow, scales = quantise(x)
+    narrow, scales = quantise(x, weight.dtype)
     return hopper_gated_product(narrow, weight, scales, row_scales, tiling=tiling)
 
 
-def _few_rows_product(rows: Array, weight: Array, *, dtype: DTypeLike) -> Array:
+def _few_rows_product(
+    rows: Array, weight: Array, row_scales: Array | None, *, dtype: DTypeLike
+) -> Array:
     """Multiplies a lone row elementwise and sums, which fetches weights faster than cuBLAS does."""
     if len(rows) > 1:
-        return _matrix_product(rows, weight, dtype)
-    runs = math.gcd(rows.size, 1 << ((rows.size - 1) // _LONGEST_SUM).bit_length())
+        return _plain_product(rows, weight, row_scales, dtype=dtype)
+    if row_scales is None:
+        return _row_sums(rows, weight).astype(dtype)
+    # Only fetching the weights takes time, so the row itself need not be rounded.
+    return (_row_sums(rotate(rows), weight) * row_scales).astype(dtype)
+
+
+def _row_sums(row: Array, weight: Array) -> Array:
+    runs = math.gcd(row.size, 1 << ((row.size - 1) // _LONGEST_SUM).bit_length())
     if runs == 1:
-        return jnp.sum(rows[:, None].astype(jnp.float32) * weight, axis=-1).astype(dtype)
-    terms = rows.reshape(runs, -1).astype(jnp.float32) * weight.reshape(len(weight), runs, -1)
-    return jax.lax.optimization_barrier(terms.sum(axis=-1)).sum(axis=-1)[None].astype(dtype)
+        return jnp.sum(row[:, None].astype(jnp.float32) * weight, axis=-1)
+    terms = row.reshape(runs, -1).astype(jnp.float32) * weight.reshape(len(weight), runs, -1)
+    return jax.lax.optimization_barrier(terms.sum(axis=-1)).sum(axis=-1)[None]
 
 
-def _matrix_product(x: Array, weight: Array, dtype: DTypeLike) -> Array:
-    return jnp.einsum("...i,oi->...o", x, weight, preferred_element_type=dtype)
+def _plain_product(x: Array, weight: Array, row_scales: Array | None, *, dtype: DTypeLike) -> Array:
+    multiply = partial(jnp.einsum, "...i,oi->...o")
+    if row_scales is None:
+        return multiply(x, weight, preferred_element_type=dtype)
+    narrow, scales = quantise(x, weight.dtype)
+    if weight.dtype != jnp.int8:
+        unscaled = multiply(narrow, weight, preferred_element_type=x.dtype)
+    elif hardware.has_int8_products():
+        unscaled = multiply(narrow, weight, preferred_element_type=jnp.int32)
+    else:  # bfloat16 holds these integers exactly.
+        unscaled = multiply(narrow.astype(x.dtype), weight, preferred_element_type=jnp.float32)
+    return (unscaled * scales[..., None] * row_scales).astype(dtype)

@@ -71,8 +71,8 @@ class ModelConfig:
     own_sampler: str | None = None
     """A diffusion model's preset, where its maths does not imply that: `sdar` or `mdlm`."""
     experts: ExpertsConfig | None = None
-    fp8: bool = False
-    """Whether the layers' matrices are held, and multiplied, in eight bits."""
+    eight_bits: str | None = None
+    """`fp8` or `int8`, if the layers' matrices are held and multiplied so."""
 
     @property
     def causal(self) -> bool:

@@ -13,10 +13,12 @@ Hidden = Float[Array, "positions width"]
 class Linear(nnx.Module):
     """A linear layer. It keeps the hub's [out, in] layout, so that loading never transposes."""
 
-    def __init__(self, inputs: int, outputs: int, *, bias: bool = False, fp8: bool = False) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, *, bias: bool = False, scaled: bool = False
+    ) -> None:
         self.weight = nnx.Param(jnp.zeros((outputs, inputs)))
         self.bias = nnx.Param(jnp.zeros(outputs)) if bias else None
-        self.row_scales = nnx.Param(jnp.ones(outputs)) if fp8 else None
+        self.row_scales = nnx.Param(jnp.ones(outputs)) if scaled else None
 
     def __call__(self, x: Array, dtype: jax.typing.DTypeLike | None = None) -> Array:
         y = product(x, self.weight[...], self._scales(), dtype or x.dtype)

@@ -27,19 +27,19 @@ class Layer(nnx.Module):
     """A pre-norm block: attention, then a gated feed-forward or a mixture of experts."""
 
     def __init__(self, config: ModelConfig, experts: ExpertsConfig | None) -> None:
-        width, eps, fp8 = config.width, config.norm_eps, config.fp8
+        width, eps, scaled = config.width, config.norm_eps, bool(config.eight_bits)
         self.config = config
         self.attention_norm = RMSNorm(width, eps)
-        self.qkv = Linear(width, sum(config.qkv_widths), bias=config.qkv_bias, fp8=fp8)
+        self.qkv = Linear(width, sum(config.qkv_widths), bias=config.qkv_bias, scaled=scaled)
         if config.qk_norm:
             self.query_norm = RMSNorm(config.head_width, eps)
             self.key_norm = RMSNorm(config.head_width, eps)
-        self.attention_out = Linear(config.qkv_widths[0], width, fp8=fp8)
+        self.attention_out = Linear(config.qkv_widths[0], width, scaled=scaled)
         self.mlp_norm = RMSNorm(width, eps)
         self.experts = Experts(width, experts) if experts else None
         if not experts:
-            self.gate_up = Linear(width, 2 * config.mlp_width, fp8=fp8)
-            self.down = Linear(config.mlp_width, width, fp8=fp8)
+            self.gate_up = Linear(width, 2 * config.mlp_width, scaled=scaled)
+            self.down = Linear(config.mlp_width, width, scaled=scaled)
 
     @jax.jit  # Layers of one shape are then traced once, not once each.
     def __call__(

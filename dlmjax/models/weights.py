@@ -9,12 +9,15 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from dlmjax.kernels.products import quantise
+from dlmjax.kernels.eight_bits import FORMATS, quantise
 from dlmjax.models.config import ModelConfig
+from dlmjax.models.equalising import equalise
 from dlmjax.models.module import Module
 
 Weights = dict[str, Any]
 """Arrays by dotted name, such as `layers.0.qkv.weight`."""
+
+_FEED_FORWARD = ("mlp_norm.scale", "gate_up.weight", "down.weight")
 
 
 def weight_shapes(config: ModelConfig) -> dict[str, tuple[int, ...]]:
@@ -39,19 +42,26 @@ def weights_of(module: Module) -> Weights:
     return {_name(path): weight for path, weight in state.items()}
 
 
-def in_fp8(config: ModelConfig, weights: Weights) -> Weights:
-    """Quantises the layers' matrices among these weights, as a model with `fp8` set holds them."""
-    narrowed = dict(weights)
-    for module in _fp8_modules(config):
+def quantised(config: ModelConfig, weights: Weights) -> Weights:
+    """Returns whole layers of a model with their matrices in its `eight_bits`, if it has any."""
+    if config.eight_bits is None:
+        return weights
+    narrowed, narrow = dict(weights), jax.jit(quantise, static_argnums=1)
+    for layer in range(config.layers) if config.eight_bits == "int8" else ():
+        names = [f"layers.{layer}.{name}" for name in _FEED_FORWARD]
+        if weights.keys() >= {*names}:
+            narrowed |= zip(names, equalise(*map(weights.get, names)), strict=True)
+    for module in _quantised_modules(config):
         if (name := f"{module}.weight") in weights:
-            narrowed[name], narrowed[f"{module}.row_scales"] = jax.jit(quantise)(weights[name])
+            rounded = narrow(narrowed[name], FORMATS[config.eight_bits])
+            narrowed[name], narrowed[f"{module}.row_scales"] = rounded
     return narrowed
 
 
-def fp8_parameter_count(config: ModelConfig) -> int:
-    """Counts the parameters that `in_fp8` quantises."""
+def quantised_parameter_count(config: ModelConfig) -> int:
+    """Counts the parameters that eight bits would hold."""
     shapes = weight_shapes(config)
-    return sum(math.prod(shapes[f"{module}.weight"]) for module in _fp8_modules(config))
+    return sum(math.prod(shapes[f"{module}.weight"]) for module in _quantised_modules(config))
 
 
 def random_weights(config: ModelConfig, seed: int, dtype: jax.typing.DTypeLike) -> Weights:
@@ -66,8 +76,8 @@ def random_weights(config: ModelConfig, seed: int, dtype: jax.typing.DTypeLike) 
     return weights
 
 
-def _fp8_modules(config: ModelConfig) -> list[str]:
-    names = weight_shapes(replace(config, fp8=True))
+def _quantised_modules(config: ModelConfig) -> list[str]:
+    names = weight_shapes(replace(config, eight_bits="int8"))
     return [name.removesuffix(".row_scales") for name in names if name.endswith(".row_scales")]
 
 

@@ -6,6 +6,7 @@ Greedy tokens are decoded here and replayed there, pass by pass, so the referenc
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ from dlmjax.runtime.model import Model
 from dlmjax.runtime.prompts import checked_ids
 
 # Rounding stays well below these, and a wrong weight or setting is far above.
-_TOLERANCES = {"float32": 1e-3, "bfloat16": 0.05, "fp8": 0.2}
+_TOLERANCES = {"float32": 1e-3, "bfloat16": 0.05, "fp8": 0.2, "int8": 0.1}
 _MOST_TOKENS = 4096
 _MOST_NEW_TOKENS = 256
 _RANDOM_IDS = 64
@@ -185,7 +186,19 @@ def _logits_check(ours: np.ndarray, theirs: np.ndarray, dtype: str) -> Check:
         f"relative error {error:.1e} (limit {_TOLERANCES[dtype]:.0e}); "
         f"the same likeliest at {agreeing:.1%} of {len(ours)} positions"
     )
+    if ours.shape[1] > 1:  # A value head gives no distribution.
+        finding += f"; mean KL divergence {_divergence(theirs, ours):.2g}"
     return Check("logits", bool(error <= _TOLERANCES[dtype]), finding)
+
+
+def _divergence(exact: np.ndarray, rounded: np.ndarray) -> float:
+    """Returns KL(exact || rounded) in nats, as a mean over rows of logits."""
+
+    def of_row(*rows: np.ndarray) -> float:
+        p, q = (row - np.logaddexp.reduce(row) for row in np.array(rows, np.float64))
+        return np.exp(p) @ (p - q)
+
+    return max(0.0, fmean(map(of_row, exact, rounded)))
 
 
 def _tokens_check(tokens: list[int], logits: np.ndarray, rounding: float) -> Check:

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 
 from dlmjax.errors import DoesNotFitError
+from dlmjax.kernels.eight_bits import FORMATS
 from dlmjax.kernels.hardware import has_fused_attention, has_hopper_kernels
 from dlmjax.models.config import ModelConfig
-from dlmjax.models.weights import fp8_parameter_count, parameter_count
+from dlmjax.models.weights import parameter_count, quantised_parameter_count
 from dlmjax.runtime import devices, kept_caches
 from dlmjax.runtime.engine import Engine
 
@@ -18,13 +19,13 @@ _USABLE_MEMORY = 0.8
 
 def activation_dtype(dtype: str) -> str:
     """Returns the dtype of a model's activations and caches."""
-    return "bfloat16" if dtype == "fp8" else dtype
+    return "bfloat16" if dtype in FORMATS else dtype
 
 
 def weight_bytes(config: ModelConfig, dtype: str) -> int:
     """Returns the size of a model's weights on one device."""
     whole = parameter_count(config) * jnp.dtype(activation_dtype(dtype)).itemsize
-    return whole - fp8_parameter_count(config) if dtype == "fp8" else whole
+    return whole - quantised_parameter_count(config) if dtype in FORMATS else whole
 
 
 def require_room(

@@ -19,9 +19,10 @@ from dlmjax.decoding import presets
 from dlmjax.decoding.samplers import Autoregressive, Diffusion, Pause, Sampler, Stop
 from dlmjax.errors import DlmjaxError, require, require_count, require_type
 from dlmjax.files import user_path
+from dlmjax.kernels.eight_bits import FORMATS
 from dlmjax.models.config import ModelConfig
 from dlmjax.models.module import Module
-from dlmjax.models.weights import Weights, assemble, in_fp8, weight_shapes, weights_of
+from dlmjax.models.weights import Weights, assemble, quantised, weight_shapes, weights_of
 from dlmjax.runtime import kept_caches, likelihood, memory, planning, scoring
 from dlmjax.runtime.autoregressive_slots import AutoregressiveSlots
 from dlmjax.runtime.canvases import Canvas
@@ -67,7 +68,7 @@ class Model:
         self.end_ids = end_ids
         self._encoder = PromptEncoder(name, config, tokenizer)
         self._activations = str(weights["embedding.weight"].dtype)
-        self.dtype = "fp8" if config.fp8 else self._activations
+        self.dtype = config.eight_bits or self._activations
         self.programs = Programs(self._activations, on)
         self._endings = functools.lru_cache(16)(functools.partial(_endings, tokenizer, end_ids, on))
 
@@ -82,12 +83,12 @@ class Model:
         dtype, config = resolve_dtype(dtype), checkpoint.config
         memory.require_room([(checkpoint.name, config)], dtype, on)
         stored = jnp.dtype(memory.activation_dtype(dtype))
+        config = replace(config, eight_bits=dtype if dtype in FORMATS else None)
         weights: Weights = {}
         for _, part in checkpoint.read_parts(PARTS_READ_AHEAD):
             part = {name: weight.astype(stored, copy=False) for name, weight in part.items()}
             part = replicate(part, on or jax.local_devices())
-            weights |= jax.block_until_ready(in_fp8(config, part) if dtype == "fp8" else part)
-        config = replace(config, fp8=dtype == "fp8")
+            weights |= jax.block_until_ready(quantised(config, part))
         model = cls(checkpoint.name, config, weights, checkpoint.tokenizer, checkpoint.end_ids, on)
         model.checkpoint = checkpoint
         return model
@@ -95,7 +96,10 @@ class Model:
     @property
     def module(self) -> Module:
         """The Flax NNX module, on the first device. The model follows changes to its weights."""
-        require(not self.config.fp8, "an fp8 model has no module; load it in bfloat16 or float32")
+        require(
+            not self.config.eight_bits,
+            f"an {self.dtype} model has no module; load it in bfloat16 or float32",
+        )
         if self._module is None:
             self._module = assemble(self.config, _on_first_device(self._weights))
             self._synced = weights_of(self._module)
@@ -347,9 +351,9 @@ def load(
 ) -> Model:
     """Loads a hub id, a hub-layout folder, a converted folder or a bundled model.
 
-    `dtype` is by default bfloat16 on an accelerator and float32 on a CPU. With fp8, the layers'
-    matrices have eight bits and all else is bfloat16. Each of `devices`, by default all local
-    ones, gets a copy.
+    `dtype` is by default bfloat16 on an accelerator and float32 on a CPU. With fp8 or int8, the
+    layers' matrices have eight bits and all else is bfloat16. Each of `devices`, by default all
+    local ones, gets a copy.
     """
     dtype, on = resolve_dtype(dtype), choose_devices(devices)
     return Model.from_checkpoint(open_checkpoint(source), dtype, on)

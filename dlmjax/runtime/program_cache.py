@@ -99,6 +99,7 @@ def open_cache(
     if hardware.has_hopper_kernels("bfloat16"):
         import_module("jax.experimental.pallas.mosaic_gpu")  # It tells XLA where its library is.
     flags = {name: value for name, value in os.environ.items() if name.startswith(("JAX_", "XLA_"))}
+    flags["plain"] = str(hardware.is_plain())
     kinds = [(each.id, each.device_kind, each.client.platform_version) for each in on]
     folder = Path(root, "by-source", digest([source, _versions(), flags, kinds, precision]))
     with contextlib.suppress(OSError):

@@ -17,6 +17,7 @@ import jax
 import numpy as np
 
 from dlmjax.errors import DoesNotFitError
+from dlmjax.kernels import hardware
 from dlmjax.machine import core_count
 from dlmjax.runtime import devices, program_cache
 from dlmjax.runtime.layout_history import LayoutHistory
@@ -119,8 +120,10 @@ class Programs:
         self.compile_seconds = 0.0
         self.peak_bytes = 0
         """The most that a call has needed beside the shared arrays, by the compiler's account."""
-        # A GPU would otherwise round float32 operands to 10 bits.
-        self._precision = "highest" if dtype == "float32" else "default"
+        # A GPU would otherwise round float32 operands to 10 bits. A CPU never does, and asking
+        # makes its product of a lone row three times as slow.
+        is_rounded = dtype == "float32" and devices.has_accelerator()
+        self._precision = "highest" if is_rounded else "default"
         self._compiled: dict[Any, _Compiled] = {}
         self._used: set[Any] = set()
 
@@ -209,7 +212,8 @@ class Programs:
 
 
 def _compile(lowered: jax.stages.Lowered, program: Program) -> jax.stages.Compiled:
-    return lowered.compile(_OPTIONS | (_CUBLAS_OPTIONS if program.prefers_cublas else {}))
+    options = _OPTIONS | (_CUBLAS_OPTIONS if program.prefers_cublas else {})
+    return lowered.compile({} if hardware.is_plain() else options)
 
 
 def _working_bytes(executable: jax.stages.Compiled) -> int:
