@@ -13,11 +13,15 @@ from dlmjax.settings import setting
 @dataclass(frozen=True)
 class Options:
     model: str = setting(
-        MISSING, "small-base, small-qwen, small-dream, small-llada, small-prm or small-draft."
+        MISSING,
+        "small-qwen, small-dream, small-llada, small-prm or small-draft, or one that they start "
+        "from: small-base or small-llada-base.",
     )
     out: str = setting(MISSING, "The folder to create.")
     start_from: str | None = setting(
-        None, "A trained small-base, which small-qwen, small-dream and small-prm start from."
+        None,
+        "A trained small-llada-base for small-llada, or small-base for small-qwen, small-dream and "
+        "small-prm.",
     )
     explorer: str = setting(
         "small-llada", "The model on whose rollouts small-prm and small-qwen are trained."

@@ -20,7 +20,7 @@ _LLADA_BY_TASK = {"gsm8k": (0.7, 1.7), "math500": (0.7, 0.8), "minerva_math": (0
 _LLADA_OTHERWISE = (0.9, 0.7)
 _LLADA_TOP_P = 0.9
 # Ours, from the validation problems: stitching is as accurate as at 0.7, in far fewer steps.
-SMALL_LLADA = (0.5, 1.7)
+_SMALL_LLADA_BY_TASK = {"countdown4": (0.5, 1.7)}
 _LLADA2_THRESHOLD = 0.95
 _BLOCK_LENGTH = 32
 
@@ -50,8 +50,7 @@ class Sampling(SamplerFlags):
         elif has_no_blocks(config):
             defaults = in_blocks if flags.rule or flags.threshold is not None else defaults
         elif not config.causal:
-            published = _LLADA_BY_TASK.get(task.name, _LLADA_OTHERWISE)
-            threshold, temperature = SMALL_LLADA if prompter.is_small else published
+            threshold, temperature = llada_setting(task.name, is_small=prompter.is_small)
             defaults = replace(in_blocks, temperature=temperature, top_p=_LLADA_TOP_P)
             defaults = replace(defaults, threshold=None if flags.steps else threshold)
         if flags.rule:  # It has its own default threshold, if it reads one.
@@ -64,6 +63,11 @@ class Sampling(SamplerFlags):
     def sampler(self, prompter: Prompter) -> Sampler:
         """Returns the family's own sampler, ending with its text."""
         return self.resolved(prompter).build(prompter.checkpoint.config)
+
+
+def llada_setting(task: str, *, is_small: bool) -> tuple[float, float]:
+    """Returns LLaDA's default threshold and temperature for a task."""
+    return (_SMALL_LLADA_BY_TASK if is_small else _LLADA_BY_TASK).get(task, _LLADA_OTHERWISE)
 
 
 def has_no_blocks(config: ModelConfig) -> bool:

@@ -33,7 +33,7 @@ _SAMPLING = (
     (Threshold(0.3), 1.0),
     (Threshold(0.5), 1.7),
     (Quota(3), 1.0),
-    (Threshold(0.7), 1.7),
+    (Threshold(0.9), 0.7),
     (Quota(3), 1.7),
 )
 _SELECTORS: tuple[Selector, ...] = (

@@ -7,7 +7,7 @@ from dlmjax.decoding import presets
 from dlmjax.grading.countdown import Countdown
 from dlmjax.grading.final_answers import last_box, stated_answers
 from dlmjax.grading.puzzle import Puzzle
-from dlmjax.methods.sampling import SHORT_LENGTH, SMALL_LLADA
+from dlmjax.methods.sampling import SHORT_LENGTH, llada_setting
 from dlmjax.runtime.model import Model, load
 from dlmjax.tasks.steps import plain_steps
 from dlmjax.tasks.wording import COMPACT, SMALL_LENGTHS
@@ -32,16 +32,25 @@ def step_auc(
     reward_model: Model, explorer: Model, task: str, problems: Sequence[SmallProblem]
 ) -> float:
     """Returns the chance that a right step of a real rollout outscores a wrong one."""
-    (threshold, temperature), length = SMALL_LLADA, SMALL_LENGTHS[task]
-    sampler = presets.stitching(length=length, threshold=threshold, temperature=temperature)
-    rollouts = explorer.generate(_explore_prompts(problems), sampler)
     traces, labels = [], []
-    for problem, [rollout] in zip(problems, rollouts, strict=True):
-        steps = plain_steps(str(rollout.text))
+    for problem, rollout in zip(problems, _rollouts(explorer, task, problems), strict=True):
+        steps = plain_steps(rollout)
         traces.append((COMPACT["score"].filled(problem.compact_prompt), steps))
         labels += WORKED_TASKS[task].check_steps(problem, steps)
     scores = [score for trace in reward_model.score_all(traces) for score in trace or ()]
     return stats.auc(scores, labels)
+
+
+def rollout_accuracy(explorer: Model, task: str, problems: Sequence[SmallProblem]) -> float:
+    """Returns how often one rollout is right, with the task's default sampler."""
+    results = zip(problems, _rollouts(explorer, task, problems), strict=True)
+    return sum(_is_right(*each, is_worked=True) for each in results) / len(problems)
+
+
+def _rollouts(explorer: Model, task: str, problems: Sequence[SmallProblem]) -> list[str]:
+    (threshold, temperature), length = llada_setting(task, is_small=True), SMALL_LENGTHS[task]
+    sampler = presets.stitching(length=length, threshold=threshold, temperature=temperature)
+    return [str(each.text) for [each] in explorer.generate(_explore_prompts(problems), sampler)]
 
 
 def _explore_prompts(problems: Sequence[SmallProblem]) -> list[str]:
