@@ -4,10 +4,12 @@ set -euo pipefail
 cd "$(dirname "$0")"
 
 has() { command -v "$1" >/dev/null; }
+jemalloc() { compgen -G '/usr/lib/*/libjemalloc.so.2' | head -n 1; }
 
 # Prints the Debian packages that this machine lacks.
 missing_packages() {
   has bwrap || echo bubblewrap
+  [ -n "$(jemalloc)" ] || echo libjemalloc2
   # Ubuntu has Chromium only as a snap.
   has chromedriver || grep -qs '^ID=ubuntu' /etc/os-release || echo chromium chromium-driver
   [ ! -x .venv/bin/pip ] || return 0
@@ -37,4 +39,5 @@ ruff check .
 ruff format --check .
 mypy
 lint-imports
-pytest --numprocesses=auto --maxprocesses=8 --dist=loadgroup "$@"
+# Most of the tests' time is XLA's compiling, which is a sixth faster with this allocator.
+LD_PRELOAD=$(jemalloc) pytest --numprocesses=auto --maxprocesses=8 --dist=loadgroup "$@"

@@ -2,6 +2,7 @@ import gc
 import os
 import signal
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -12,13 +13,23 @@ from tests.support import GOLDEN, SMALL_STITCH, run_experiment
 pytest_plugins = ["tests.skips"]
 
 # Most of the suite's time goes to compiling toy models, which this does in a third of the time.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+)
 
 # A shell starts a background job with Ctrl-C ignored, and the tests' processes would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    slow = Path(__file__).with_name("slow.txt").read_text().splitlines()
+    for item in items:
+        if f"{item.path.name}::{item.name}" in slow:
+            item.add_marker("slow")
 
 
 def pytest_collection_finish():
