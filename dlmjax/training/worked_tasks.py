@@ -48,8 +48,11 @@ def _solved_countdowns(generator: np.random.Generator) -> Iterator[Solved]:
 
 
 def _solved_sums(generator: np.random.Generator) -> Iterator[Solved]:
-    problems = linked_sums.draw_problems(int(generator.integers(2**62)))
-    return (Solved(each, each.steps()) for each in problems)
+    return (Solved(each, each.steps()) for each in _sums(generator))
+
+
+def _sums(generator: np.random.Generator) -> Iterator[LinkedSums]:
+    return linked_sums.draw_problems(int(generator.integers(2**62)))
 
 
 def sum_drills(generator: np.random.Generator) -> Iterator[Example]:
@@ -58,7 +61,7 @@ def sum_drills(generator: np.random.Generator) -> Iterator[Example]:
     The last digit of a sum of two uniform numbers is independent of each, so gradients cannot find
     its operands. When one of them ends in 0 it is a copy of the other's, which they can.
     """
-    for problem, _ in _solved_sums(generator):
+    for problem in _sums(generator):
         rounded = [(0, 1), (2, 3), ()][generator.integers(3)]
         numbers = (n - n % 10 if at in rounded else n for at, n in enumerate(problem.numbers))
         drill = LinkedSums(tuple(numbers))
