@@ -40,4 +40,5 @@ ruff format --check .
 mypy
 lint-imports
 # Most of the tests' time is XLA's compiling, which is a sixth faster with this allocator.
-LD_PRELOAD=$(jemalloc) pytest --numprocesses=auto --maxprocesses=8 --dist=loadgroup "$@"
+# Each core has a worker, so further threads would only spin.
+OMP_NUM_THREADS=1 LD_PRELOAD=$(jemalloc) pytest --numprocesses=auto --maxprocesses=8 --dist=loadgroup "$@"
