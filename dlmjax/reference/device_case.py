@@ -30,7 +30,7 @@ from dlmjax.runtime.model import Model
 # Seeds take both in turn. The lengths share no factor, so 35 seeds give every pair.
 _FAMILIES = ("Qwen", "LLaDA", "Qwen", "Dream", "LLaDA 2.0")
 _DTYPES = ("bfloat16", "bfloat16", "int8", "bfloat16", "fp8", "bfloat16", "float32")
-# In nats, for logits whose spread is about 2. They are 2.5 times the worst rounding that was seen.
+# In nats, for logits whose spread is about 2. Each is over twice the worst rounding on a CPU.
 _TOLERANCES = {"float32": 0.002, "bfloat16": 0.25, "int8": 0.8, "fp8": 1.6}
 _VOCABULARY, _MASK = 512, 511
 _MOST_ROLLOUTS, _REPLAYS_AT_ONCE = 48, 16
