@@ -14,7 +14,7 @@ from safetensors.numpy import load_file
 import dlmjax
 from dlmjax.kernels import decode_attention, gated_tiling, grouped_tiling, hardware, products
 from dlmjax.kernels import grouped_product as grouped
-from dlmjax.kernels.attention import VisibleCache
+from dlmjax.kernels.attention import VisibleCache, attend, length_arguments
 from dlmjax.kernels.eight_bits import FORMATS, quantise
 from dlmjax.models.weights import assemble
 from dlmjax.runtime import programs
@@ -119,6 +119,42 @@ def test_a_lone_row_is_multiplied_as_many_are(batch, inputs, monkeypatch):
     for _ in batch:
         product = jax.vmap(product)
     assert error(product(rows), np.asarray(rows, float) @ np.asarray(weight, float).T) < 1e-5
+
+
+@pytest.mark.parametrize("batch", [(2, 1), (3, 16), (7, 7)])
+def test_a_cpus_few_rows_are_multiplied_as_many_are(batch):
+    rng = np.random.default_rng(0)
+    rows, weight = (rng.standard_normal((*shape, 64), np.float32) for shape in (batch, [24]))
+    product = partial(products.product, weight=weight, row_scales=None, dtype=jnp.float32)
+    with jax.default_matmul_precision("highest"):
+        assert error(jax.vmap(product)(rows), rows @ weight.T) < 1e-5
+
+
+def scattered_tiles():
+    """A mask that hides whole tiles, among them the first that some queries could see."""
+    rng = np.random.default_rng(0)
+    tiles = np.array([[1, 0, 1], [0, 0, 1], [1, 1, 0]], bool).repeat(128, 0).repeat(128, 1)
+    mask = tiles[:300, :300] & (rng.random((300, 300)) < 0.5)
+    mask[:64, :128] = False
+    return {"mask": np.tile(mask, (4, 1, 1))}
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="needs a CPU")
+@pytest.mark.parametrize(
+    "hiding", [{"is_causal": True}, length_arguments(np.int32([200]), 300), scattered_tiles()]
+)
+def test_a_cpus_tiles_give_the_values_and_gradients_of_plain_attention(hiding):
+    rng = np.random.default_rng(0)
+    heads = [3 * rng.standard_normal((300, count, 8), np.float32) for count in (4, 2, 2)]
+
+    def outputs(attention):
+        def attended(queries, keys, values):
+            return attention(queries, key=keys, value=values, **hiding)
+
+        return jax.jit(attended)(*heads), *jax.jit(jax.grad(lambda h: attended(*h).sum()))(heads)
+
+    for found, expected in zip(*map(outputs, (attend, jax.nn.dot_product_attention)), strict=True):
+        assert error(found, expected) < 1e-5
 
 
 def token_operands(samples, own, prompt, heads):

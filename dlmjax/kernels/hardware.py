@@ -36,12 +36,17 @@ def has_int8_products() -> bool:
     return _nvidia_generation() >= 8
 
 
+def has_cpu_forms() -> bool:
+    """Says whether to use the forms of products and attention that suit a CPU's caches."""
+    return jax.default_backend() == "cpu" and not is_plain()
+
+
 def processor_count() -> int:
     """Returns the number of the GPU's multiprocessors."""
     return jax.local_devices()[0].core_count
 
 
 def _nvidia_generation() -> int:
-    """Returns the major compute capability: 8 for Ampere, 9 for Hopper, 0 for plain devices."""
+    """Returns 8 for Ampere and 9 for Hopper, or 0 for another maker or with DLMJAX_PLAIN."""
     major = getattr(jax.local_devices()[0], "compute_capability", "").partition(".")[0]
     return int(major) if major.isdigit() and not is_plain() else 0

@@ -14,6 +14,8 @@ from dlmjax.kernels.eight_bits import FORMATS, quantise, rotate
 
 # In terms. XLA's own splitting of a longer sum is a third slower.
 _LONGEST_SUM = 8192
+# Up to this many rows, a CPU spends longer repacking the weights than multiplying by them.
+_FEW_CPU_ROWS = 48
 
 
 def product(x: Array, weight: Array, row_scales: Array | None, dtype: DTypeLike) -> Array:
@@ -22,6 +24,9 @@ def product(x: Array, weight: Array, row_scales: Array | None, dtype: DTypeLike)
     if len(x) == 1 and hardware.has_fast_row_sums(x.dtype) and weight.dtype != FORMATS["fp8"]:
         fast = vmap_as_rows(partial(_few_rows_product, dtype=dtype))
         return with_gradient_of(plain, fast)(x, weight, row_scales)
+    if hardware.has_cpu_forms() and row_scales is None and len(x) <= _FEW_CPU_ROWS:
+        fast = vmap_as_rows(partial(_cpu_product, dtype=dtype))
+        return with_gradient_of(plain, fast)(x, weight, None)
     return plain(x, weight, row_scales)
 
 
@@ -66,6 +71,14 @@ def _few_rows_product(
         return _row_sums(rows, weight).astype(dtype)
     # Only fetching the weights takes time, so the row itself need not be rounded.
     return (_row_sums(rotate(rows), weight) * row_scales).astype(dtype)
+
+
+def _cpu_product(rows: Array, weight: Array, _: None, *, dtype: DTypeLike) -> Array:
+    """Puts the weights first in a product with few rows, since only its second side is repacked."""
+    if not 1 < len(rows) <= _FEW_CPU_ROWS:
+        return _plain_product(rows, weight, None, dtype=dtype)
+    transposed = jnp.einsum("oi,ri->or", weight, rows, preferred_element_type=dtype)
+    return jax.lax.optimization_barrier(transposed).T
 
 
 def _row_sums(row: Array, weight: Array) -> Array:

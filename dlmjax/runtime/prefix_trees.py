@@ -22,9 +22,10 @@ from dlmjax.runtime.estimators import Term
 # Attention grows with the square of a tree. So one exceeds its longest sequence by at most this
 # many positions, and by at most this many times the context that it saves.
 _MOST_GROWTH, _MOST_GROWTH_IN_CONTEXTS = 2048, 32
-# In positions: short sequences are packed up to this, or to what keeps the device busy. A CPU's
-# attention is not fused, and at 512 takes a third of a small model's time.
-_PACKED_ON_ACCELERATOR, _PACKED_ON_CPU = 512, 256
+# In positions: short sequences are packed up to this, or to what keeps the device busy.
+_PACKED_ON_ACCELERATOR = 512
+# A CPU's attention skips what a mask hides, so a longer tree costs no more for each token.
+_PACKED_ON_CPU, _SHARED_ON_CPU = 1024, 4
 # Another width is another compilation, so it must save this many busy passes' worth of padding.
 _PASSES_PER_COMPILATION = 8
 
@@ -55,19 +56,19 @@ def packed(config: ModelConfig, terms: Iterable[Term], device_count: int) -> lis
     """Returns passes that hold all the terms, widest first, in few widths."""
     families = list(_families(terms))
     saturating, busy = devices.saturating_positions(config), devices.busy_positions(config)
-    least = min(busy, _PACKED_ON_ACCELERATOR if devices.has_accelerator() else _PACKED_ON_CPU)
+    is_cpu = not devices.has_accelerator()
+    least = _PACKED_ON_CPU if is_cpu else min(busy, _PACKED_ON_ACCELERATOR)
     sizes = [max(_size(family), least) for family in families]
     passes = []
     for bucket in planning.buckets(sizes):
         alike = [families[index] for index in sorted(bucket)]
         # Room for more than one is worth as much as neighbours share, such as a task's shots.
         shared = [common_prefix(one[-1].ids, other[0].ids) for one, other in pairwise(alike)]
-        wanted = max(map(_size, alike)) + min(median_low(shared or [0]), _MOST_GROWTH)
+        room = median_low(shared or [0]) * (_SHARED_ON_CPU if is_cpu else 1)
+        wanted = max(map(_size, alike)) + min(room, _MOST_GROWTH)
         each_device = ceil_div(_size(list(chain(*alike))), device_count)
         width = planning.causal_width(min(max(wanted, sizes[bucket[0]]), each_device), saturating)
-        groups = list(_fill(alike, width))
-        if not devices.has_accelerator():  # Texts that share little, as rolling likelihoods' do.
-            groups = min(groups, _best_fit(list(chain(*alike)), width), key=len)
+        groups = _tightest(alike, width, saturating) if is_cpu else list(_fill(alike, width))
         trees = list(map(_tree, groups))
         if all(each.width == max(len(term.ids) for term in each.terms) for each in trees):
             # None branches, and plain causal attention has a faster kernel.
@@ -106,6 +107,19 @@ def _fill(families: Iterable[Family], width: int) -> Iterator[list[Term]]:
             terms, size = [], _size(family)
         terms += family
     yield terms
+
+
+def _tightest(families: Sequence[Family], most: int, saturating: int) -> list[list[Term]]:
+    """Tries widths from `most` down to half of it, for the packing with the fewest positions."""
+    least = max(most // 2, *map(_size, families))
+    widths = {planning.causal_width(width, saturating) for width in range(least, most)} | {most}
+    packings = [
+        (width, groups)
+        for width in sorted(widths)
+        # The second suits texts that share little, as rolling likelihoods' do.
+        for groups in (list(_fill(families, width)), _best_fit(list(chain(*families)), width))
+    ]
+    return min(packings, key=lambda each: each[0] * len(each[1]))[1]
 
 
 def _best_fit(terms: Sequence[Term], width: int) -> list[list[Term]]:
