@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file
 
 import dlmjax
-from dlmjax.kernels import decode_attention, gated_tiling, grouped_tiling, hardware, products
+from dlmjax.kernels import decode_attention, grouped_tiling, hardware, product_tiling, products
 from dlmjax.kernels import grouped_product as grouped
 from dlmjax.kernels.attention import VisibleCache, attend, length_arguments
 from dlmjax.kernels.eight_bits import FORMATS, quantise
@@ -22,6 +22,7 @@ from dlmjax.runtime.scoring import MarkedTrace
 from tests.support import GOLDEN, TINY, TINY_DIFFUSION, mixed_prompts, outcome, random_model
 
 needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs an NVIDIA GPU")
+needs_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="needs a CPU")
 
 
 def error(found, expected):
@@ -57,55 +58,99 @@ def test_the_grouped_kernel_lowers_with_this_jax(monkeypatch):
     assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def gated_operands(rows, form):
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def product_operands(rows, form, weight_shape):
     """Rows of differing sizes, so that a misplaced scale shows."""
 
     def normal(seed, *shape):
         values, sizes = jax.random.split(jax.random.key(seed))
         sizes = jax.random.uniform(sizes, (*shape, 1), minval=0.03, maxval=0.3)
-        return (sizes * jax.random.normal(values, (*shape, 2048))).astype(jnp.bfloat16)
+        return (sizes * jax.random.normal(values, (*shape, weight_shape[1]))).astype(jnp.bfloat16)
 
-    x, weight = normal(0, *rows), normal(1, 2 * 8704)
+    x, weight = normal(0, *rows), normal(1, weight_shape[0])
     return x, *(quantise(weight, FORMATS[form]) if form else (weight, None))
 
 
-gated_products = jax.vmap(products.gated_product, (0, None, None))
+def require_like_plain_products(fast, operands, monkeypatch):
+    def run():
+        found = jax.jit(lambda *each: jax.vmap(fast, (0, None, None))(*each))(*operands)
+        return np.asarray(found, np.float32).reshape(-1, found.shape[-1])
 
-
-@needs_gpu
-@pytest.mark.parametrize("form", [None, "fp8"])
-@pytest.mark.parametrize("rows", [(8, 1), (3, 40), (1, 192), (5, 200), (35, 1), (3, 1096)])
-def test_the_gated_kernel_gives_every_row_what_plain_products_do(rows, form):
-    def plain(x, weight, scales):
-        return products.gated(products.product(x, weight, scales, x.dtype))
-
-    operands = gated_operands(rows, form)
-    found, expected = (
-        np.asarray(jax.jit(each)(*operands), np.float32).reshape(-1, 8704)
-        for each in (gated_products, jax.vmap(plain, (0, None, None)))
-    )
+    found = run()
+    monkeypatch.setattr(hardware, "has_hopper_kernels", lambda _: False)
+    expected = run()
     for axis, most in ((1, 0.01), (0, 0.03)):
         misses, sizes = (np.square(each).sum(axis) for each in (found - expected, expected))
         assert np.all(misses <= most**2 * sizes)
 
 
-@pytest.mark.parametrize(("rows", "form"), [((8, 1), None), ((1, 192), "fp8")])
-def test_the_gated_kernel_lowers_with_this_jax(rows, form, monkeypatch):
+ROWS = [(8, 1), (3, 40), (1, 192), (5, 200), (35, 1), (3, 1096)]
+ungated_product = partial(products.product, dtype=jnp.bfloat16)
+
+
+@needs_gpu
+@pytest.mark.parametrize("form", [None, "fp8", "int8"])
+@pytest.mark.parametrize("rows", ROWS)
+def test_the_gated_kernel_gives_every_row_what_plain_products_do(rows, form, monkeypatch):
+    operands = product_operands(rows, form, (2 * 8704, 2048))
+    require_like_plain_products(products.gated_product, operands, monkeypatch)
+
+
+@needs_gpu
+@pytest.mark.parametrize("shape", [(4608, 3584), (256, 18_944)])
+@pytest.mark.parametrize("rows", [(2, 1), *ROWS[3:]])
+def test_the_int8_kernels_give_every_row_what_plain_products_do(rows, shape, monkeypatch):
+    require_like_plain_products(ungated_product, product_operands(rows, "int8", shape), monkeypatch)
+
+
+@needs_cpu
+@pytest.mark.parametrize(
+    ("product", "rows", "form", "outputs"),
+    [
+        (products.gated_product, (2, 8), None, 5 * 128),
+        (products.gated_product, (2, 8), "fp8", 512),
+        (products.gated_product, (5, 1), "int8", 256),
+        (ungated_product, (35, 1), "int8", 256),
+        (ungated_product, (2, 104), "int8", 384),
+    ],
+)
+def test_the_product_kernel_is_right_in_jaxs_interpreter(product, rows, form, outputs, monkeypatch):
+    """It simulates four processors, so that tiles take turns or sums are split."""
+    from jax._src.pallas.mosaic_gpu.interpret.params import force_gpu_interpret_mode
+
+    monkeypatch.setattr(hardware, "has_hopper_kernels", lambda dtype: True)
+    monkeypatch.setattr(hardware, "processor_count", lambda: 4)
+    operands = product_operands(rows, form, (outputs, 2048))
+    with force_gpu_interpret_mode():
+        require_like_plain_products(product, operands, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("product", "rows", "form", "kernels"),
+    [
+        (products.gated_product, (8, 1), None, 1),
+        (products.gated_product, (1, 192), "fp8", 1),
+        (ungated_product, (35, 1), "int8", 2),
+    ],
+)
+def test_the_product_kernel_lowers_with_this_jax(product, rows, form, kernels, monkeypatch):
     monkeypatch.setattr(hardware, "has_hopper_kernels", lambda dtype: True)
     monkeypatch.setattr(hardware, "processor_count", lambda: 132)
-    operands = jax.eval_shape(lambda: gated_operands(rows, form))
-    traced = jax.jit(lambda *each: gated_products(*each)).trace(*operands)
-    assert traced.lower(lowering_platforms=("cuda",)).as_text().count("@mosaic_gpu") == 1
+    operands = jax.eval_shape(lambda: product_operands(rows, form, (2 * 8704, 2048)))
+    traced = jax.jit(lambda *each: jax.vmap(product, (0, None, None))(*each)).trace(*operands)
+    assert traced.lower(lowering_platforms=("cuda",)).as_text().count("@mosaic_gpu") == kernels
 
 
 @given(st.integers(1, 20_000), st.integers(1, 400), st.sampled_from([78, 114, 132]))
-def test_gated_tiles_cover_the_product_and_run_at_once(rows, wanted, processors):
-    columns = gated_tiling.TILE_COLUMNS * wanted
-    if tiling := gated_tiling.choose_tiling(rows, columns, processors):
-        down, across = tiling.shape
-        assert rows % 8 == 0 and 0 <= down * tiling.height - rows < tiling.height
-        assert across * gated_tiling.TILE_COLUMNS == columns
+def test_tiles_cover_the_product_and_run_at_once(rows, wanted, processors):
+    outputs, inputs = 2 * product_tiling.TILE_COLUMNS * wanted, 3584
+    of_floats = product_tiling.float_tiling(rows, outputs, processors)
+    of_integers = product_tiling.integer_tiling(rows, (outputs, inputs), processors, may_split=True)
+    assert of_floats is None or rows % 8 == 0
+    assert of_integers.height % 16 == inputs % (128 * of_integers.splits) == 0
+    for tiling in filter(None, (of_floats, of_integers)):
+        assert 0 <= tiling.rows - rows < tiling.height
+        assert tiling.shape[1] == wanted
         assert tiling.blocks <= min(tiling.size, processors)
 
 
@@ -139,7 +184,7 @@ def scattered_tiles():
     return {"mask": np.tile(mask, (4, 1, 1))}
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="needs a CPU")
+@needs_cpu
 @pytest.mark.parametrize(
     "hiding", [{"is_causal": True}, length_arguments(np.int32([200]), 300), scattered_tiles()]
 )

@@ -9,8 +9,8 @@ from jaxtyping import Array, Float
 
 FORMATS = {"fp8": jnp.float8_e4m3fn, "int8": jnp.int8}
 
-# The most channels that are rotated together.
-_LONGEST_RUN = 256
+RUN = 64
+"""The most channels that are rotated together."""
 
 
 def quantise(rows: Float[Array, "*rows inputs"], dtype: DTypeLike) -> tuple[Array, Array]:
@@ -20,11 +20,15 @@ def quantise(rows: Float[Array, "*rows inputs"], dtype: DTypeLike) -> tuple[Arra
     """
     is_integer = jnp.issubdtype(dtype, jnp.integer)
     rows = rotate(rows) if is_integer else rows
-    largest = jnp.max(jnp.abs(rows), axis=-1).astype(jnp.float32)
-    top = jnp.iinfo(dtype).max if is_integer else jnp.finfo(dtype).max
-    scales = jnp.maximum(largest, 1e-12) / float(top)
+    scales = scale_for(jnp.max(jnp.abs(rows), axis=-1).astype(jnp.float32), dtype)
     scaled = rows * (1 / scales[..., None])
     return (jnp.round(scaled) if is_integer else scaled).astype(dtype), scales
+
+
+def scale_for(largest: Array, dtype: DTypeLike) -> Array:
+    """Returns the scale that makes a row's largest value the largest of `dtype`."""
+    top = jnp.iinfo(dtype).max if jnp.issubdtype(dtype, jnp.integer) else jnp.finfo(dtype).max
+    return jnp.maximum(largest, 1e-12) / float(top)
 
 
 def rotate(rows: Float[Array, "*rows inputs"]) -> Float[Array, "*rows inputs"]:
@@ -32,9 +36,16 @@ def rotate(rows: Float[Array, "*rows inputs"]) -> Float[Array, "*rows inputs"]:
 
     That spreads an outlier over its run, and leaves the product of two rotated rows as it was.
     """
-    run = math.gcd(rows.shape[-1], _LONGEST_RUN)
-    index = np.arange(run)
-    signs = (-1.0) ** np.bitwise_count(index[:, None] & index)
-    runs = rows.reshape(*rows.shape[:-1], -1, run)
-    rotated = jnp.matmul(runs, signs.astype(rows.dtype), preferred_element_type=jnp.float32)
+    run = math.gcd(rows.shape[-1], RUN)
+    runs, signs = rows.reshape(*rows.shape[:-1], -1, run), hadamard_signs(run).astype(rows.dtype)
+    if rows.size == rows.shape[-1]:  # As sums, which XLA fuses with whatever makes a lone row.
+        rotated = jnp.sum(runs[..., None, :].astype(jnp.float32) * signs, axis=-1)
+    else:
+        rotated = jnp.matmul(runs, signs, preferred_element_type=jnp.float32)
     return rotated.reshape(rows.shape) * run**-0.5
+
+
+def hadamard_signs(size: int) -> np.ndarray:
+    """Returns Sylvester's Hadamard matrix, which is symmetric."""
+    index = np.arange(size)
+    return (-1.0) ** np.bitwise_count(index[:, None] & index)

@@ -1,15 +1,17 @@
 """Multiplies rows by a weight matrix, in the form that is fastest for their shape."""
 
 import math
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
-from dlmjax.kernels import gated_tiling, hardware
-from dlmjax.kernels.arrays import vmap_as_rows, with_gradient_of
+from dlmjax.kernels import hardware, product_tiling
+from dlmjax.kernels.arrays import round_up, vmap_as_rows, with_gradient_of
 from dlmjax.kernels.eight_bits import FORMATS, quantise, rotate
 
 # In terms. XLA's own splitting of a longer sum is a third slower.
@@ -21,19 +23,19 @@ _FEW_CPU_ROWS = 48
 def product(x: Array, weight: Array, row_scales: Array | None, dtype: DTypeLike) -> Array:
     """Returns `x @ weight.T` in `dtype`. `row_scales` are those of an eight-bit weight."""
     plain = partial(_plain_product, dtype=dtype)
-    if len(x) == 1 and hardware.has_fast_row_sums(x.dtype) and weight.dtype != FORMATS["fp8"]:
-        fast = vmap_as_rows(partial(_few_rows_product, dtype=dtype))
-        return with_gradient_of(plain, fast)(x, weight, row_scales)
-    if hardware.has_cpu_forms() and row_scales is None and len(x) <= _FEW_CPU_ROWS:
-        fast = vmap_as_rows(partial(_cpu_product, dtype=dtype))
-        return with_gradient_of(plain, fast)(x, weight, None)
-    return plain(x, weight, row_scales)
+    if _fastest_form(x, weight) is _plain_product:
+        return plain(x, weight, row_scales)
+
+    @vmap_as_rows  # Only then is the number of rows known, so it chooses again.
+    def fastest(rows: Array, weight: Array, row_scales: Array | None) -> Array:
+        return _fastest_form(rows, weight)(rows, weight, row_scales, dtype=dtype)
+
+    return with_gradient_of(plain, fastest)(x, weight, row_scales)
 
 
 def gated_product(x: Array, weight: Array, row_scales: Array | None) -> Array:
     """Returns `gated(product(...))`, from one fused kernel where that is faster."""
-    suits_kernel = gated_tiling.suits_kernel(weight.shape) and weight.dtype != jnp.int8
-    if suits_kernel and hardware.has_hopper_kernels(x.dtype):
+    if _has_kernel(x, weight):
         fused = with_gradient_of(_plain_gated_product, vmap_as_rows(_fused_gated_product))
         return fused(x, weight, row_scales)
     return _plain_gated_product(x, weight, row_scales)
@@ -45,40 +47,71 @@ def gated(gate_and_up: Array) -> Array:
     return jax.nn.silu(gate) * up
 
 
+def _fastest_form(x: Array, weight: Array) -> Callable[..., Array]:
+    if len(x) == 1 and hardware.has_fast_row_sums(x.dtype) and weight.dtype != FORMATS["fp8"]:
+        return _lone_row_product
+    if weight.dtype == jnp.int8 and _has_kernel(x, weight):
+        return _integer_product
+    if hardware.has_cpu_forms() and len(x) <= _FEW_CPU_ROWS and weight.dtype.itemsize > 1:
+        return _weights_first_product
+    return _plain_product
+
+
+def _has_kernel(x: Array, weight: Array) -> bool:
+    suits = product_tiling.suits_kernel(weight.shape, is_integer=weight.dtype == jnp.int8)
+    return suits and hardware.has_hopper_kernels(x.dtype)
+
+
 def _plain_gated_product(x: Array, weight: Array, row_scales: Array | None) -> Array:
     return gated(product(x, weight, row_scales, x.dtype))
 
 
-def _fused_gated_product(x: Array, weight: Array, row_scales: Array | None) -> Array:
-    tiling = gated_tiling.choose_tiling(len(x), len(weight) // 2, hardware.processor_count())
+def _fused_gated_product(x: Array, weight: Array, row_scales: Any) -> Array:
+    if _fastest_form(x, weight) is _integer_product:
+        return _integer_product(x, weight, row_scales, dtype=x.dtype, is_gated=True)
+    tiling = product_tiling.float_tiling(len(x), len(weight), hardware.processor_count())
     if tiling is None:
         return _plain_gated_product(x, weight, row_scales)
-    from dlmjax.kernels.gated_kernel import hopper_gated_product
+    from dlmjax.kernels.product_kernel import hopper_product
 
-    if row_scales is None:
-        return hopper_gated_product(x, weight, tiling=tiling)
-    narrow, scales = quantise(x, weight.dtype)
-    return hopper_gated_product(narrow, weight, scales, row_scales, tiling=tiling)
+    scales = []
+    if row_scales is not None:
+        x, of_rows = quantise(x, weight.dtype)
+        scales = [jnp.pad(of_rows, (0, tiling.rows - len(x))), row_scales]
+    return hopper_product(x, weight, *scales, tiling=tiling, is_gated=True)
 
 
-def _few_rows_product(
-    rows: Array, weight: Array, row_scales: Array | None, *, dtype: DTypeLike
+def _integer_product(
+    x: Array, weight: Array, row_scales: Array, *, dtype: DTypeLike, is_gated: bool = False
 ) -> Array:
-    """Multiplies a lone row elementwise and sums, which fetches weights faster than cuBLAS does."""
-    if len(rows) > 1:
-        return _plain_product(rows, weight, row_scales, dtype=dtype)
-    if row_scales is None:
-        return _row_sums(rows, weight).astype(dtype)
-    # Only fetching the weights takes time, so the row itself need not be rounded.
-    return (_row_sums(rotate(rows), weight) * row_scales).astype(dtype)
+    """Rounds the rows in one kernel, and multiplies and scales them in another."""
+    from dlmjax.kernels.product_kernel import hopper_product
+    from dlmjax.kernels.quantising_kernel import hopper_quantise
+
+    processors = hardware.processor_count()
+    tiling = product_tiling.integer_tiling(len(x), weight.shape, processors, may_split=not is_gated)
+    height = tiling.rows if tiling.splits > 1 else round_up(len(x), hardware.COPIED_ROWS)
+    narrow, scales = hopper_quantise(x, height, tiling.rows)
+    parts = hopper_product(narrow, weight, scales, row_scales, tiling=tiling, is_gated=is_gated)
+    return parts.reshape(tiling.splits, height, -1)[:, : len(x)].sum(axis=0).astype(dtype)
 
 
-def _cpu_product(rows: Array, weight: Array, _: None, *, dtype: DTypeLike) -> Array:
-    """Puts the weights first in a product with few rows, since only its second side is repacked."""
-    if not 1 < len(rows) <= _FEW_CPU_ROWS:
-        return _plain_product(rows, weight, None, dtype=dtype)
-    transposed = jnp.einsum("oi,ri->or", weight, rows, preferred_element_type=dtype)
+def _weights_first_product(x: Array, weight: Array, _: None, *, dtype: DTypeLike) -> Array:
+    """Puts the weights first, since a CPU repacks only the second side of a product."""
+    if len(x) == 1:  # It repacks nothing for a lone row.
+        return _plain_product(x, weight, None, dtype=dtype)
+    transposed = jnp.einsum("oi,ri->or", weight, x, preferred_element_type=dtype)
     return jax.lax.optimization_barrier(transposed).T
+
+
+def _lone_row_product(
+    row: Array, weight: Array, row_scales: Array | None, *, dtype: DTypeLike
+) -> Array:
+    """Multiplies elementwise and sums, which fetches the weights faster than cuBLAS does."""
+    if row_scales is None:
+        return _row_sums(row, weight).astype(dtype)
+    # Only fetching the weights takes time, so the row itself need not be rounded.
+    return (_row_sums(rotate(row), weight) * row_scales).astype(dtype)
 
 
 def _row_sums(row: Array, weight: Array) -> Array:

@@ -1,8 +1,9 @@
-"""A feed-forward's gate and up products, and their gating, as one Pallas kernel for Hopper GPUs.
+"""A matrix product, its scales and a feed-forward's gating, as one Pallas kernel for Hopper GPUs.
 
 A thread block takes output tiles in turn. One warpgroup fetches, and two alternate, so that one
-multiplies while the other gates and stores. Tiles are computed transposed, since only the second
-side of a tensor core's product can be sized to fit the number of rows.
+multiplies while the other gates and stores. A tile takes the same columns from each half of the
+matrix, which pairs gates with ups. It is computed transposed, since only the second side of a
+tensor core's product can be sized to fit the number of rows.
 """
 
 from dataclasses import dataclass
@@ -15,8 +16,8 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxtyping import Array
 
-from dlmjax.kernels.gated_tiling import TILE_COLUMNS, Tiling
 from dlmjax.kernels.hardware import LINE_BYTES
+from dlmjax.kernels.product_tiling import TILE_COLUMNS, Tiling
 from dlmjax.kernels.shared_memory import shared_tiles
 
 # This many tiles' rows stay in the L2 cache while the weights pass by.
@@ -40,26 +41,32 @@ class _Scratch(NamedTuple):
     emptied: Any
 
 
-def hopper_gated_product(rows: Array, weight: Array, *scales: Array, tiling: Tiling) -> Array:
-    """Returns silu(gate) * up for these rows. `scales` are those of eight-bit rows and weights."""
+def hopper_product(
+    rows: Array, weight: Array, *scales: Array, tiling: Tiling, is_gated: bool
+) -> Array:
+    """Returns `rows @ weight.T`, or its silu(gate) * up. The tiling's splits follow one another.
+
+    `scales` are those of eight-bit rows, padded to whole tiles, and of the weights. With several
+    splits, the rows must fill whole tiles too.
+    """
     height, depth = tiling.height, LINE_BYTES // rows.dtype.itemsize
     # In lines of shared memory: two output tiles, then a stage's gate weights, up weights and rows.
     free_lines, stage_lines = _SHARED_BYTES // LINE_BYTES - 2 * height, 2 * TILE_COLUMNS + height
-    stages = min(_MOST_STAGES, free_lines // stage_lines)
-    if scales:
-        scales = jnp.pad(scales[0], (0, -len(rows) % height)), scales[1]
+    steps = rows.shape[1] // depth // tiling.splits
+    stages = min(_MOST_STAGES, free_lines // stage_lines, steps)
+    columns = len(weight) // 2 if is_gated else len(weight)
 
     def kernel(rows: Any, weight: Any, *refs: Any) -> None:
         *scales, out = refs[: -len(_Scratch._fields)]
         scratch = _Scratch(*refs[len(scales) + 1 :])
-        block = _ThreadBlock(tiling, rows.shape[1] // depth, stages, scratch)
+        block = _ThreadBlock(tiling, is_gated, steps, stages, scratch)
         group = lax.axis_index("warpgroup")
         pl.when(group == _FETCHER)(lambda: block.fetch(rows, weight))
         pl.when(group != _FETCHER)(lambda: block.compute(group, scales, out))
 
     return plgpu.kernel(
         kernel,
-        out_type=jax.ShapeDtypeStruct((len(rows), len(weight) // 2), jnp.bfloat16),
+        out_type=jax.ShapeDtypeStruct((tiling.splits * len(rows), columns), jnp.bfloat16),
         scratch_types=[
             shared_tiles((stages, height, depth), rows.dtype),
             shared_tiles((stages, 2 * TILE_COLUMNS, depth), rows.dtype),
@@ -84,6 +91,7 @@ class _ThreadBlock:
     """One thread block's work: an output tile a turn, each summed over `steps` of its inputs."""
 
     tiling: Tiling
+    is_gated: bool
     steps: int
     stages: int
     scratch: _Scratch
@@ -98,11 +106,12 @@ class _ThreadBlock:
 
         @pl.loop(0, self._turns())
         def _(turn: Array) -> None:
-            row, column = self._tile_origin(turn)
+            split, row, column = self._tile_origin(turn)
 
             @pl.loop(0, self.steps)
             def _(step: Array) -> None:
-                stage, inputs = self._stage(turn, step), pl.ds(step * depth, depth)
+                stage = self._stage(turn, step)
+                inputs = pl.ds((split * self.steps + step) * depth, depth)
                 filled = scratch.filled.at[lax.rem(turn, 2) * self.stages + stage]
                 is_reused = turn * self.steps + step >= self.stages
                 pl.when(is_reused)(lambda: plgpu.barrier_wait(scratch.emptied.at[stage]))
@@ -118,27 +127,38 @@ class _ThreadBlock:
         pl.loop(0, self.stages)(lambda stage: plgpu.barrier_wait(scratch.emptied.at[stage]))
 
     def compute(self, group: Array, scales: list[Any], out: Any) -> None:
-        """Multiplies, gates and stores the tile of every other turn."""
-        height, staged = self.tiling.height, self.scratch.staged.at[group]
+        """Multiplies, scales, gates and stores the tile of every other turn."""
+        height, half = self.tiling.height, self.tiling.shape[1] * TILE_COLUMNS
+        is_integer = self.scratch.rows.dtype == jnp.int8
         plgpu.set_max_registers(232, action="increase")
 
         @pl.loop(group, self._turns(), step=2)
         def _(turn: Array) -> None:
             product = pl.run_scoped(
                 lambda total: self._multiply(total, group, turn),
-                plgpu.ACC((2 * TILE_COLUMNS, height)),
+                plgpu.ACC((2 * TILE_COLUMNS, height), jnp.int32 if is_integer else jnp.float32),
             )
-            gate, up = product[:TILE_COLUMNS], product[TILE_COLUMNS:]
-            row, column = self._tile_origin(turn)
-            if scales:
-                of_rows = _load_scales(scales[0], row, gate.shape, axis=1)
-                gate = gate * of_rows * _load_scales(scales[1], column, gate.shape, axis=0)
-                up = up * of_rows * _load_scales(scales[1], out.shape[1] + column, up.shape, axis=0)
-            gated = (gate * up / (1 + jnp.exp(-gate))).astype(out.dtype)
-            plgpu.wait_smem_to_gmem(0, wait_read_only=True)
-            staged.transpose((1, 0))[...] = plgpu.layout_cast(gated, plgpu.Layout.WGMMA_TRANSPOSED)
-            plgpu.commit_smem()
-            plgpu.copy_smem_to_gmem(staged, out.at[pl.ds(row, height), pl.ds(column, TILE_COLUMNS)])
+            split, row, column = self._tile_origin(turn)
+
+            def scaled(sums: Array, first: Array) -> Array:
+                if not scales:
+                    return sums
+                of_rows = _load_scales(scales[0], row, sums.shape, axis=1)
+                of_columns = _load_scales(scales[1], first, sums.shape, axis=0)
+                return sums.astype(jnp.float32) * of_rows * of_columns
+
+            def store(tile: Array, first: Array) -> None:
+                top = split * self.tiling.rows + row
+                place = out.at[pl.ds(top, height), pl.ds(first, TILE_COLUMNS)]
+                _store_transposed(tile, self.scratch.staged.at[group], place)
+
+            left = scaled(product[:TILE_COLUMNS], column)
+            if self.is_gated:
+                right = scaled(product[TILE_COLUMNS:], half + column)
+                store(left * right / (1 + jnp.exp(-left)), column)
+            else:
+                store(left, column)
+                store(scaled(product[TILE_COLUMNS:], half + column), half + column)
 
         plgpu.wait_smem_to_gmem(0)
 
@@ -169,12 +189,22 @@ class _ThreadBlock:
     def _stage(self, turn: Array, step: Array | int) -> Array:
         return lax.rem(turn * self.steps + step, self.stages)
 
-    def _tile_origin(self, turn: Array) -> tuple[Array, Array]:
-        """Returns the first row and column of this turn's tile."""
+    def _tile_origin(self, turn: Array) -> tuple[Array, Array, Array]:
+        """Returns the split, the first row and the first column of this turn's tile."""
         tiling = self.tiling
         number = lax.axis_index("block") + turn * tiling.blocks
-        row, column = plgpu.planar_snake(number, tiling.shape, 0, min(_BAND, tiling.shape[0]))
-        return row * tiling.height, column * TILE_COLUMNS
+        tile, split = lax.div(number, tiling.splits), lax.rem(number, tiling.splits)
+        row, column = plgpu.planar_snake(tile, tiling.shape, 0, min(_BAND, tiling.shape[0]))
+        return split, row * tiling.height, column * TILE_COLUMNS
+
+
+def _store_transposed(tile: Array, staged: Any, place: Any) -> None:
+    """Starts to copy a tile out through shared memory, once the last one has left that."""
+    tile = tile.astype(place.dtype)
+    plgpu.wait_smem_to_gmem(0, wait_read_only=True)
+    staged.transpose((1, 0))[...] = plgpu.layout_cast(tile, plgpu.Layout.WGMMA_TRANSPOSED)
+    plgpu.commit_smem()
+    plgpu.copy_smem_to_gmem(staged, place)
 
 
 def _load_scales(scales: Any, start: Array, shape: tuple[int, ...], axis: int) -> Array:
