@@ -7,6 +7,7 @@ from scipy.special import softmax
 
 from dlmjax import Draw
 from dlmjax.decoding.draws import gumbel
+from dlmjax.kernels import hardware
 
 
 def kept_by_sorting(logits, draw, slack=0.0):
@@ -42,6 +43,17 @@ def test_a_draw_is_the_gumbel_winner_among_the_tokens_that_sorting_keeps(draw):
         scaled = np.where(kept_by_sorting(logits, draw), logits / draw.temperature, -np.inf)
         np.testing.assert_allclose(found, softmax(scaled), 0, 1e-5)
         assert token == np.argmax(scaled + gumbel(key, logits.shape))
+
+
+@pytest.mark.parametrize("draw", [Draw(0.7, 0.95), Draw(2.0, 0.3, 50), Draw(1e-3, 0.999)], ids=repr)
+def test_the_nucleus_is_the_same_by_bits_and_by_digits(draw, monkeypatch):
+    rows = 3 * np.random.default_rng(0).standard_normal((40, 2001), np.float32)
+
+    def kept(is_cpu):
+        monkeypatch.setattr(hardware, "has_cpu_forms", lambda: is_cpu)
+        return jax.jit(jax.vmap(lambda row: draw.probabilities(row) > 0))(rows)
+
+    assert np.array_equal(kept(is_cpu=True), kept(is_cpu=False))
 
 
 @pytest.mark.parametrize("top_p", [0.5, 0.8, 0.95])

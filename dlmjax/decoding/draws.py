@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from dlmjax.errors import require, require_count, require_type
+from dlmjax.kernels import hardware
+from dlmjax.kernels.arrays import ceil_div
 
 Logits = Float[Array, "vocab"]
 Token = Int[Array, ""]
@@ -19,6 +21,9 @@ _TOP_K_RUN = 128
 # The Gumbel-max candidates that top-p tries at once. Each misses the nucleus with a chance of about
 # 1 - top_p, so at 0.9 all miss once in 100,000 draws. The result does not depend on their number.
 _CANDIDATES = 5
+# The bits of the nucleus's edge that one reading of the logits settles. A GPU is bound by reading,
+# and makes that reading's seven sums in one kernel. A CPU is bound by the sums.
+_DIGIT_BITS, _DIGIT_BITS_ON_CPU = 3, 1
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,7 @@ class Draw:
         scaled = self._scaled(logits, logits.max())
         kept = logits >= self._top_k_floor(logits)
         if self._has_top_p:
-            kept &= _nucleus(scaled, self._top_p_masses(scaled, kept), self.top_p)
+            kept &= _nucleus(self._seen_by_top_p(scaled, kept), self.top_p)
         return jax.nn.softmax(scaled, where=kept)
 
     def sample(self, logits: Logits, key: Array, allowed: Bool[Array, "vocab"]) -> Token:
@@ -78,7 +83,7 @@ class Draw:
             return jnp.where(allowed & (logits >= jnp.minimum(floor, best)), scores, -jnp.inf)
 
         def are_outside(tokens: Int[Array, "tokens"]) -> Bool[Array, "tokens"]:
-            masses = self._top_p_masses(self._scaled(logits, top), logits >= floor)
+            masses = jnp.exp(self._seen_by_top_p(self._scaled(logits, top), logits >= floor))
             levels = logits[tokens]
             likelier = jnp.stack([jnp.sum(masses, where=logits > level) for level in levels])
             return (likelier > self.top_p * masses.sum()) & (levels < best)
@@ -96,10 +101,10 @@ class Draw:
             return jnp.array(-jnp.inf)
         return _top_k(logits, self.top_k)[0].min()
 
-    def _top_p_masses(self, scaled: Logits, in_top_k: Bool[Array, "vocab"]) -> Logits:
-        """Returns the masses that top-p sees. Normalising them would read the logits again."""
+    def _seen_by_top_p(self, scaled: Logits, in_top_k: Bool[Array, "vocab"]) -> Logits:
+        """Returns the logs of top-p's masses. Normalising them would read the logits again."""
         is_narrowed = self.top_k is not None and self.top_k_first
-        return jnp.exp(jnp.where(in_top_k, scaled, -jnp.inf) if is_narrowed else scaled)
+        return jnp.where(in_top_k, scaled, -jnp.inf) if is_narrowed else scaled
 
 
 def log_probability(logits: Logits, token: Token) -> Float[Array, ""]:
@@ -159,14 +164,20 @@ def _top_k(values: Logits, count: int) -> tuple[Array, Array]:
     return top, leading[places // _TOP_K_RUN] * _TOP_K_RUN + places % _TOP_K_RUN
 
 
-def _nucleus(scaled: Logits, masses: Logits, top_p: float) -> Bool[Array, "vocab"]:
-    """Marks the tokens whose likelier rivals hold at most `top_p` of the mass, by bisection."""
-    most = top_p * masses.sum()
-    # Non-negative floats order as their bit patterns do, so 31 halvings are exact.
-    gaps = jax.lax.bitcast_convert_type(jnp.abs(scaled), jnp.int32)
+def _nucleus(scaled: Logits, top_p: float) -> Bool[Array, "vocab"]:
+    """Marks the tokens whose likelier rivals hold at most `top_p` of the mass, with no sort."""
+    most = top_p * jnp.exp(scaled).sum()
+    bits = _DIGIT_BITS_ON_CPU if hardware.has_cpu_forms() else _DIGIT_BITS
+    digits = ceil_div(31, bits)
+    # Non-negative floats order as their 31 bits do, so a search by digits is exact.
+    gaps = jax.lax.bitcast_convert_type(jnp.abs(scaled), jnp.uint32)
 
-    def settle_bit(number: Array, edge: Array) -> Array:
-        wider = edge | (1 << (30 - number))
-        return jnp.where(jnp.sum(masses, where=gaps < wider) <= most, wider, edge)
+    def settle_digit(number: Array, edge: Array) -> Array:
+        shift = jnp.uint32(bits * (digits - 1 - number))
+        wider = edge | jnp.arange(1, 2**bits, dtype=jnp.uint32) << shift
+        # Working out the masses again is faster than fetching them.
+        masses = jnp.exp(-jax.lax.bitcast_convert_type(gaps, jnp.float32))
+        inside = jnp.stack([jnp.sum(masses, where=gaps < each) for each in wider])
+        return jnp.max(wider, where=inside <= most, initial=edge)
 
-    return gaps <= jax.lax.fori_loop(0, 31, settle_bit, jnp.int32(0))
+    return gaps <= jax.lax.fori_loop(0, digits, settle_digit, jnp.uint32(0))
