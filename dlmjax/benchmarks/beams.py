@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dlmjax.benchmarks.shapes import toy
+from dlmjax.benchmarks.shapes import TOY_PROMPTS, toy
 from dlmjax.cost import Cost
 from dlmjax.decoding.samplers import Diffusion, Pause, Sampler
 from dlmjax.models.config import ModelConfig
@@ -14,8 +14,6 @@ from dlmjax.runtime import ledger
 from dlmjax.runtime.generation import Generation
 from dlmjax.runtime.model import Model
 from dlmjax.runtime.scoring import MarkedTrace, Scored
-
-_TOY_PROBLEMS = 8
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Beam:
             self,
             config=toy(self.config),
             reward_config=toy(self.reward_config),
-            prompt_lengths=self.prompt_lengths[:_TOY_PROBLEMS],
+            prompt_lengths=self.prompt_lengths[:TOY_PROMPTS],
         )
 
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dlmjax.benchmarks import beams
+from dlmjax.benchmarks.choices import Choices
 from dlmjax.benchmarks.workloads import Call
 from dlmjax.decoding.samplers import Diffusion
 from dlmjax.kernels.arrays import ceil_div
@@ -51,6 +52,11 @@ def floor_seconds(
 ) -> float:
     """Returns the least time for a call's needed work: each phase's arithmetic or fetching."""
     return _seconds(call.config, _phases(call, results), dtype, ceilings)
+
+
+def choices_floor_seconds(choices: Choices, dtype: str, ceilings: Ceilings) -> float:
+    """Returns the least time for likelihoods, whose passes do not wait for one another."""
+    return _seconds(choices.config, [Phase(choices.needed_flops(), 1)], dtype, ceilings)
 
 
 def beam_floor_seconds(

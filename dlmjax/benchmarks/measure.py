@@ -2,7 +2,7 @@
 
 import gc
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,12 +10,19 @@ import jax
 import numpy as np
 
 from dlmjax.benchmarks import beams
-from dlmjax.benchmarks.floors import Ceilings, beam_floor_seconds, floor_seconds
-from dlmjax.benchmarks.workloads import Call, Workload
+from dlmjax.benchmarks.choices import Choices
+from dlmjax.benchmarks.floors import (
+    Ceilings,
+    beam_floor_seconds,
+    choices_floor_seconds,
+    floor_seconds,
+)
+from dlmjax.benchmarks.workloads import Call, Work, Workload
 from dlmjax.files import Json
 from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import quantised, random_weights
 from dlmjax.runtime import kept_caches
+from dlmjax.runtime.canvases import Blank, Canvas
 from dlmjax.runtime.ledger import Cost, scoring_cost
 from dlmjax.runtime.model import Model
 from dlmjax.runtime.scoring import MarkedTrace
@@ -29,7 +36,7 @@ _LONG_ROUND = 10.0
 _SHARPNESS = 16
 
 
-class _Work(NamedTuple):
+class _Needed(NamedTuple):
     """What one call or search needed."""
 
     floor_seconds: float
@@ -68,28 +75,43 @@ def run_call(model: Model, call: Call, seed: int) -> list[list[Generation]]:
     if call.sampler is None:
         model.score_all([MarkedTrace(each, range(len(each) - 1, 0, -30)) for each in prompts])
         return []
-    return model.generate(prompts, call.sampler, samples=call.samples, seed=seed)
+    asked = [_with_blanks(each, call.blanks) for each in prompts] if call.blanks else prompts
+    return model.generate(asked, call.sampler, samples=call.samples, seed=seed)
 
 
-def _run(models: Models, call: Call | beams.Beam, seed: int) -> Any:
+def _with_blanks(ids: np.ndarray, blanks: Sequence[int]) -> Canvas:
+    first, *later = np.array_split(ids, len(blanks) + 1)
+    parts: list[np.ndarray | Blank] = [first]
+    for blank, text in zip(blanks, later, strict=True):
+        parts += [Blank(blank), text]
+    return Canvas(*parts)
+
+
+def _run(models: Models, call: Work, seed: int) -> Any:
+    if isinstance(call, Choices):
+        return call.run(models[call.config], seed)
     if isinstance(call, Call):
         return run_call(models[call.config], call, seed)
     return beams.search(call, models[call.config], models[call.reward_config], seed)
 
 
-def _work(call: Call | beams.Beam, results: Any, dtype: str, ceilings: Ceilings) -> _Work:
+def _needed(call: Work, results: Any, dtype: str, ceilings: Ceilings) -> _Needed:
     """Accounts for what `_run` returned."""
+    if isinstance(call, Choices):
+        return _Needed(
+            choices_floor_seconds(call, dtype, ceilings), 0, Cost(flops=call.needed_flops())
+        )
     if isinstance(call, Call):
         generations = [each for row in results for each in row]
         scored = () if call.sampler else call.prompt_lengths
         costs = [Cost(flops=scoring_cost(call.config, length).flops) for length in scored]
         costs += [each.cost for each in generations]
         tokens = sum(len(each.ids) for each in generations)
-        return _Work(floor_seconds(call, results, dtype, ceilings), tokens, sum(costs, Cost()))
+        return _Needed(floor_seconds(call, results, dtype, ceilings), tokens, sum(costs, Cost()))
     costs = [cost for step in results for cost in beams.generation_costs(call, step)]
     costs += [each.cost for step in results for each in step.scored]
     tokens = call.step_length * sum(len(own) for step in results for own in step.forks)
-    return _Work(beam_floor_seconds(call, results, dtype, ceilings), tokens, sum(costs, Cost()))
+    return _Needed(beam_floor_seconds(call, results, dtype, ceilings), tokens, sum(costs, Cost()))
 
 
 def _measure(
@@ -109,7 +131,7 @@ def _measure(
         started = time.perf_counter() - compile_seconds()
         results = {call: _run(models, call, seed) for call in workload.calls}
         seconds.append(time.perf_counter() - compile_seconds() - started)
-        work = [_work(*each, dtype, ceilings) for each in results.items()]
+        work = [_needed(*each, dtype, ceilings) for each in results.items()]
         floors.append(sum(each.floor_seconds for each in work))
         if seed and seconds[-1] > _LONG_ROUND:
             break

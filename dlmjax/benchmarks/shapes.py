@@ -4,6 +4,9 @@ from dataclasses import replace
 
 from dlmjax.models.config import ExpertsConfig, ModelConfig
 
+TOY_PROMPTS = 8
+"""The most prompts that a workload gives a toy model."""
+
 QWEN_7B = ModelConfig(
     vocab_size=152_064,
     width=3584,
@@ -45,6 +48,7 @@ QWEN3_4B = ModelConfig(
     tied_head=True,
     qk_norm=True,
 )
+SDAR_4B = replace(QWEN3_4B, tied_head=False, mask_id=151_669, attention_block=4, own_sampler="sdar")
 SMOLLM2_135M = ModelConfig(
     vocab_size=49_152,
     width=576,

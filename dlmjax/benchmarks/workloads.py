@@ -8,13 +8,16 @@ import jax
 import numpy as np
 
 from dlmjax.benchmarks.beams import Beam
+from dlmjax.benchmarks.choices import Choices
 from dlmjax.benchmarks.shapes import (
     DREAM_7B,
     LLADA2_MINI,
     LLADA_8B,
     QWEN3_4B,
     QWEN_7B,
+    SDAR_4B,
     SMOLLM2_135M,
+    TOY_PROMPTS,
     toy,
 )
 from dlmjax.decoding import presets
@@ -24,8 +27,6 @@ from dlmjax.decoding.samplers import Autoregressive, Sampler, Stop
 from dlmjax.errors import require_choice
 from dlmjax.kernels.arrays import ceil_div
 from dlmjax.models.config import ModelConfig
-
-_TOY_PROMPTS = 8
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Call:
     sampler: Sampler | None
     """None scores the prompts with a reward model."""
     samples: int = 1
+    blanks: tuple[int, ...] = ()
+    """The lengths of the runs to fill, evenly spaced in each prompt."""
 
     @property
     def configs(self) -> set[ModelConfig]:
@@ -47,13 +50,17 @@ class Call:
         config, sampler = toy(self.config), self.sampler
         if sampler and sampler.stop.ids:
             sampler = replace(sampler, stop=_ragged_ends(config))
-        return Call(config, self.prompt_lengths[:_TOY_PROMPTS], sampler, self.samples)
+        lengths = self.prompt_lengths[:TOY_PROMPTS]
+        return replace(self, config=config, prompt_lengths=lengths, sampler=sampler)
+
+
+Work = Call | Beam | Choices
 
 
 class Workload(NamedTuple):
     """One row of the benchmark."""
 
-    calls: tuple[Call | Beam, ...]
+    calls: tuple[Work, ...]
     """Made in turn, with all their models in memory."""
     units: int = 1
     """Times are given for one of this many problems or passes."""
@@ -86,7 +93,7 @@ def _in_eight_bits(call: Call, form: str) -> Call:
     return replace(call, config=replace(call.config, eight_bits=form))
 
 
-def _one(call: Call | Beam, **details: Any) -> Workload:
+def _one(call: Work, **details: Any) -> Workload:
     return Workload((call,), **details)
 
 
@@ -146,6 +153,20 @@ OTHER_SHAPES = {
     "rewards": _one(Call(_PRM, _lengths(256, 100, 700), None)),
 }
 
+_QUESTIONS = _lengths(256, 30, 400)
+_FEW_PROMPTS = _lengths(8, 80, 240)
+_INFILL = presets.llada(length=64, block_length=64, steps=16)
+
+FEATURES = {
+    "choices-qwen": _one(Choices(QWEN_7B, _QUESTIONS)),
+    "choices-llada": _one(Choices(LLADA_8B, _QUESTIONS[:8])),
+    "infill": _one(Call(LLADA_8B, _FEW_PROMPTS, _INFILL, blanks=(24, 8, 32))),
+    "klass": _one(Call(LLADA_8B, _FEW_PROMPTS, presets.klass(length=128, steps=32))),
+    "editing": _one(Call(LLADA2_MINI, (160,) * 4, presets.llada21(length=128))),
+    "sdar": _one(Call(SDAR_4B, (160,), presets.sdar(length=128, temperature=1.0))),
+    "sdar-ragged": _one(Call(SDAR_4B, _RAGGED_PROMPTS, presets.sdar(length=128, temperature=1.0))),
+}
+
 INT8 = {
     f"{name}-int8": _one(_in_eight_bits(call, "int8"))
     for name in ("explore-prefix", "explore-dual", "dream", "greedy", "best-of-35")
@@ -160,7 +181,8 @@ LAPTOP = {
 
 def select(names: Sequence[str], *, is_tiny: bool) -> dict[str, Workload]:
     """Returns the workloads that these names, or names of sets, stand for."""
-    sets = {"standard": STANDARD, "other-shapes": OTHER_SHAPES, "int8": INT8, "laptop": LAPTOP}
+    sets = {"standard": STANDARD, "other-shapes": OTHER_SHAPES, "features": FEATURES}
+    sets |= {"int8": INT8, "laptop": LAPTOP}
     sets |= {name: {name: each} for named in sets.values() for name, each in named.items()}
     chosen: dict[str, Workload] = {}
     for name in names:

@@ -15,7 +15,7 @@ from dlmjax.settings import setting
 class Options:
     workloads: tuple[str, ...] = setting(
         ("standard",),
-        "Names such as greedy, or the sets standard, other-shapes, int8 and laptop.",
+        "Names such as greedy, or the sets standard, other-shapes, features, int8 and laptop.",
     )
     size: str | None = setting(
         None, "published or tiny. Default: published if JAX sees an accelerator, else tiny."
