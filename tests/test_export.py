@@ -95,6 +95,14 @@ def test_transformers_gets_a_changed_models_logits_and_stops_where_we_do(tmp_pat
     assert reference.generate(ids, max_new_tokens=64)[0, ids.shape[1] :].tolist() == ours.ids
 
 
+def test_transformers_reads_a_small_models_text_as_dlmjax_does(small_qwen, tmp_path):
+    dlmjax.export("small-qwen", tmp_path / "out")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
+    text = "".join(map(chr, range(128))) + " 16 from 31 8:\n\n"
+    assert tokenizer(text).input_ids == small_qwen.tokenizer.encode(text) == [*map(ord, text)]
+    assert tokenizer.decode([*map(ord, text)]) == text
+
+
 @pytest.mark.needs_smollm
 def test_smollm2_comes_back_with_its_tensors_and_its_chat_template(tmp_path):
     dlmjax.export(SMOLLM, out := tmp_path / "out")

@@ -18,8 +18,11 @@ VOCAB_SIZE = 136  # Rounded up to a multiple of 8, for the GPU's matrix units.
 
 
 def build_tokenizer() -> Tokenizer:
-    backend = tokenizers.Tokenizer(tokenizers.models.BPE(_IDS, [], unk_token=_UNKNOWN))
-    backend.decoder = tokenizers.decoders.Fuse()
+    """Spells the characters as byte-level tokens, since transformers takes any Qwen2's for such."""
+    to_bytes = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    spelt = {to_bytes.pre_tokenize_str(token)[0][0]: id_ for token, id_ in _IDS.items()}
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE(spelt, [], unk_token=_UNKNOWN))
+    backend.pre_tokenizer, backend.decoder = to_bytes, tokenizers.decoders.ByteLevel()
     backend.add_special_tokens(_SPECIALS)
     named = {"eos_token": _END, "pad_token": _END, "mask_token": _MASK, "unk_token": _UNKNOWN}
     return Tokenizer(backend, {"tokenizer_class": "PreTrainedTokenizerFast", **named})
