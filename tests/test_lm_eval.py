@@ -203,7 +203,11 @@ def test_the_command_writes_results_resumes_and_keeps_them_from_other_runs(
     expected = small_qwen.generate(PROMPTS, DlmjaxLM(small_qwen).sampler(ASKED))
     samples = (tasks / "out" / "samples_puzzles.jsonl").read_text().splitlines()
     assert [json.loads(line)["resps"] for line in samples] == [[[own.text]] for [own] in expected]
-    for flag, message in (("--temperature=1", "temperature"), ("--num_fewshot=1", "other tasks")):
+    for flag, message in (
+        ("--temperature=1", "temperature"),
+        ("--num_fewshot=1", "other tasks"),
+        ("--limit=0.5", "2 documents of puzzles, more than --limit"),
+    ):
         assert command(tasks, flag) == 1 and message in capsys.readouterr().err
     assert (tasks / "out" / "results.json").read_text() == written
 
@@ -219,6 +223,7 @@ def test_the_command_writes_results_resumes_and_keeps_them_from_other_runs(
         ("--threshold=0.9", "only for diffusion"),
         ("--length=512", "no room for a prompt"),
         ("--limit=0", "limit must be"),
+        ("--limit=2.5", "limit must be"),
         ("--model=small-prm", "reward model"),
     ],
 )

@@ -33,7 +33,7 @@ class Options(_ModelFlags):
     tasks: tuple[str, ...] = setting(MISSING, "Names of lm-eval's tasks, groups or tags.")
     out: str = setting(MISSING, "The folder for the results, the samples and the request cache.")
     include_path: str | None = setting(None, "A folder of your own task files.")
-    limit: int | None = setting(None, "Use each task's first so many documents.")
+    limit: float | None = setting(None, "Use so many of each task's documents, or under 1 a share.")
     num_fewshot: int | None = setting(None, "Shots in each prompt. Default: the task's.")
     apply_chat_template: bool = setting(False, "Use the model's chat template.")
     fewshot_as_multiturn: bool = setting(True, "In a chat, give each shot turns of its own.")
@@ -53,8 +53,8 @@ def run(options: Options) -> None:
     prompting = {name: flags.pop(name) for name in _PROMPTING}
     require(names, "--tasks is required")
     require((options.num_fewshot or 0) >= 0, "--num_fewshot must be 0 or more")
-    if limit is not None:
-        require_count("limit", limit)
+    if limit is not None and not 0 < limit < 1:
+        require_count("limit", limit := int(limit) if limit.is_integer() else limit)
 
     from dlmjax.lm_eval import DlmjaxLM
     from dlmjax.lm_eval.runs import run_tasks

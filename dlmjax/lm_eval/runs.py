@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from lm_eval.defaults import DEFAULT_OTHER_SEED, DEFAULT_RANDOM_SEED
 from lm_eval.evaluator import simple_evaluate
+from lm_eval.evaluator_utils import get_sample_size
 from lm_eval.loggers import EvaluationTracker
 from lm_eval.tasks import TaskManager
 from lm_eval.utils import handle_non_serializable, hash_string
@@ -41,7 +42,7 @@ def run_tasks(
     out: Path,
     *,
     include_path: Path | None = None,
-    limit: int | None = None,
+    limit: float | None = None,
     **prompting: Any,
 ) -> Json:
     """Evaluates tasks, writes their results and samples, and returns the results.
@@ -50,12 +51,11 @@ def run_tasks(
     """
     require(not out.is_file(), f"{out} is a file; --out must name a folder")
     protocol = {"tasks": sorted(names), **prompting}
-    if (out / RESULTS_FILE).exists():
-        earlier = read_json(out / RESULTS_FILE).get("config", {}).get("protocol")
-        require(
-            earlier == protocol,
-            f"{out} has the results of other tasks or prompts; choose another --out",
-        )
+    earlier = read_json(out / RESULTS_FILE) if (out / RESULTS_FILE).exists() else None
+    require(
+        earlier is None or earlier.get("config", {}).get("protocol") == protocol,
+        f"{out} has the results of other tasks or prompts; choose another --out",
+    )
     if prompting.get("apply_chat_template"):
         model.chat_template()
     own_source.note_user_code()  # A task may bring Python of its own.
@@ -66,6 +66,8 @@ def run_tasks(
     with _as_error(f"cannot load {', '.join(names)}"):
         loaded = manager.load(list(names))
     require_sandboxed(loaded["tasks"])
+    if earlier and limit:
+        _require_no_fewer_documents(out, earlier, loaded["tasks"], limit)
     for task in loaded["tasks"].values():
         if task.get_config("output_type") == "generate_until":
             model.sampler(task.get_config("generation_kwargs"))
@@ -90,6 +92,16 @@ def run_tasks(
     results |= asdict(tracker.general_config_tracker) | {"model_source": "dlmjax"}
     _write(out, results)
     return results
+
+
+def _require_no_fewer_documents(out: Path, earlier: Json, tasks: Json, limit: float) -> None:
+    for name, task in tasks.items():
+        done = earlier.get("n-samples", {}).get(name, {}).get("effective", 0)
+        require(
+            get_sample_size(task, limit) >= done,
+            f"{out} has the results of {done} documents of {name}, more than --limit allows; "
+            "choose another --out",
+        )
 
 
 def _task_manager(names: Sequence[str], include_path: Path | None) -> TaskManager:
