@@ -102,7 +102,10 @@ def test_an_adapters_own_tokenizer_wins_and_ends_its_texts(tmp_path):
         ({"base_model_name_or_path": None}, "names no base"),
         ({"base_model_name_or_path": "/no/such/base"}, "base_model_name_or_path.*/no/such/base"),
         ({"base_model_name_or_path": "."}, "is an adapter too"),
-        ({"base_model_name_or_path": str(GOLDEN / "llada")}, "unexpected tensors.*o_proj.lora_A"),
+        (
+            {"base_model_name_or_path": str(GOLDEN / "llada")},
+            "its base .*llada: unexpected tensors",
+        ),
     ],
 )
 def test_an_adapter_that_cannot_be_merged_is_refused(settings, message, tmp_path, monkeypatch):

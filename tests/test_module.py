@@ -106,6 +106,8 @@ def test_bad_use_of_a_module_is_refused():
     model = random_model(ONE_LAYER)
     with pytest.raises(DlmjaxError, match="ids must be integers"):
         model.module(np.ones((2, 3)))
+    with pytest.raises(DlmjaxError, match="a number for each sequence"):
+        model.module(np.ones((2, 3), int), np.ones((2, 3), int))
     model.module.norm.scale = nnx.Param(jnp.ones(3))
     with pytest.raises(DlmjaxError, match=r"resized \['norm.scale'\]"):
         model.logits([1, 2])

@@ -117,7 +117,7 @@ class Adapter:
             if (update := self._updates.get(tensor)) and len(shape) == 2:
                 rows, columns = shape[::-1] if update.is_transposed else shape
                 expected |= {update.a: (update.rank, columns), update.b: (rows, update.rank)}
-        check_headers(self.source.folder, self._headers, expected)
+        check_headers(f"{self.source.folder}, on its base {self.base}", self._headers, expected)
 
     def changes(self, tensor: str) -> bool:
         return tensor in self._updates or tensor in self._replacements

@@ -45,12 +45,12 @@ def read_headers(paths: Iterable[Path]) -> dict[str, Header]:
     return headers
 
 
-def check_headers(folder: Path, found: Mapping[str, Header], expected: Shapes) -> None:
+def check_headers(source: Path | str, found: Mapping[str, Header], expected: Shapes) -> None:
     """Refuses tensors that are missing, unexpected, misshapen or quantised, and names them."""
 
     def refuse(fault: str, tensors: list[str]) -> None:
         more = f" and {len(tensors) - 4} more" if len(tensors) > 4 else ""
-        require(not tensors, f"{folder}: {fault} tensors: {', '.join(tensors[:4])}{more}")
+        require(not tensors, f"{source}: {fault} tensors: {', '.join(tensors[:4])}{more}")
 
     refuse("missing", [name for name in expected if name not in found])
     refuse("unexpected", [name for name in found if name not in expected])

@@ -24,7 +24,12 @@ class Module(Transformer):
         is_valid = ids.ndim and ids.size and jnp.issubdtype(ids.dtype, jnp.integer)
         require(is_valid, f"ids must be integers of shape [..., positions], not {jax.typeof(ids)}")
         *batch, positions = ids.shape
-        lengths = jnp.broadcast_to(positions if lengths is None else jnp.asarray(lengths), batch)
+        lengths = jnp.asarray(positions if lengths is None else lengths)
+        require(
+            lengths.shape in ((), tuple(batch)),
+            f"lengths must hold a number for each sequence, as {batch}, not {list(lengths.shape)}",
+        )
+        lengths = jnp.broadcast_to(lengths, batch)
         # The GPU's fast paths want whole runs of rows.
         padded = jnp.pad(ids.reshape(-1, positions), [(0, 0), (0, -positions % COPIED_ROWS)])
         hidden = jax.vmap(self.hidden_states)(padded, lengths.ravel().astype(jnp.int32))
