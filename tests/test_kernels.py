@@ -169,7 +169,7 @@ def test_a_lone_row_is_multiplied_as_many_are(batch, inputs, monkeypatch):
 @pytest.mark.parametrize("batch", [(2, 1), (3, 16), (7, 7)])
 def test_a_cpus_few_rows_are_multiplied_as_many_are(batch):
     rng = np.random.default_rng(0)
-    rows, weight = (rng.standard_normal((*shape, 64), np.float32) for shape in (batch, [24]))
+    rows, weight = (rng.standard_normal((*shape, 512), np.float32) for shape in (batch, [520]))
     product = partial(products.product, weight=weight, row_scales=None, dtype=jnp.float32)
     with jax.default_matmul_precision("highest"):
         assert error(jax.vmap(product)(rows), rows @ weight.T) < 1e-5

@@ -18,6 +18,8 @@ from dlmjax.kernels.eight_bits import FORMATS, quantise, rotate
 _LONGEST_SUM = 8192
 # Up to this many rows, a CPU spends longer repacking the weights than multiplying by them.
 _FEW_CPU_ROWS = 48
+# Fewer weights than this are repacked so quickly that another form would not repay its tracing.
+_LEAST_CPU_WEIGHTS = 2**18
 
 
 def product(x: Array, weight: Array, row_scales: Array | None, dtype: DTypeLike) -> Array:
@@ -52,7 +54,8 @@ def _fastest_form(x: Array, weight: Array) -> Callable[..., Array]:
         return _lone_row_product
     if weight.dtype == jnp.int8 and _has_kernel(x, weight):
         return _integer_product
-    if hardware.has_cpu_forms() and len(x) <= _FEW_CPU_ROWS and weight.dtype.itemsize > 1:
+    is_mostly_repacking = len(x) <= _FEW_CPU_ROWS and weight.size >= _LEAST_CPU_WEIGHTS
+    if is_mostly_repacking and hardware.has_cpu_forms() and weight.dtype not in FORMATS.values():
         return _weights_first_product
     return _plain_product
 
