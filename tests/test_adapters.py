@@ -104,7 +104,7 @@ def test_an_adapters_own_tokenizer_wins_and_ends_its_texts(tmp_path):
         ({"base_model_name_or_path": "."}, "is an adapter too"),
         (
             {"base_model_name_or_path": str(GOLDEN / "llada")},
-            "its base .*llada: unexpected tensors",
+            "its base .*llada: unexpected tensors.*o_proj.lora_A",
         ),
     ],
 )

@@ -216,7 +216,7 @@ def test_a_cpu_packs_texts_that_share_nothing_tightly(monkeypatch):
     spans = [estimators.spans(TINY, at, ids, 1, len(ids)) for at, ids in enumerate(texts)]
     terms = [estimators.causal_term(span) for own in spans for span in own]
     packed = prefix_trees.packed(replace(TINY, width=1024), terms, device_count=1)
-    assert sum(each.width for each in packed) == 1024
+    assert [each.width for each in packed] == [512] * 2
 
 
 def test_one_pass_of_a_diffusion_model_serves_all_answers_of_one_token(diffusion, passes):
