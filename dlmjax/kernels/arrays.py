@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+float32_einsum = partial(jnp.einsum, preferred_element_type=jnp.float32)
+
 
 def ceil_div(count: Any, size: Any) -> Any:
     return -(-count // size)

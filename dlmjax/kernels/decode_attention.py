@@ -1,22 +1,19 @@
 """Attention from a sample's newest token to its own cache, and to its prompt's if that is apart."""
 
 from collections.abc import Callable
-from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from dlmjax.kernels import hardware
-from dlmjax.kernels.arrays import vmap_as_rows
+from dlmjax.kernels.arrays import float32_einsum, vmap_as_rows
 from dlmjax.kernels.attention import VisibleCache, attend, length_arguments
 
 Grouped = Float[Array, "kv_heads sharing head_width"]
 """One token's heads, grouped by the key-value head that they share."""
 DecodeAttention = Callable[..., Grouped]
 """Takes the queries, a `VisibleCache` of the sample's own, and perhaps one of its prompt."""
-
-_product = partial(jnp.einsum, preferred_element_type=jnp.float32)
 
 
 def choose_attention(keys: Array, *, has_many_samples: bool, has_prompt: bool) -> DecodeAttention:
@@ -38,11 +35,11 @@ def plain_attention(
     """Attends with matrix products and a softmax, on any device."""
 
     def scores(cache: VisibleCache) -> Array:
-        scaled = _product("kgd,ksd->kgs", queries, cache.keys) * queries.shape[-1] ** -0.5
+        scaled = float32_einsum("kgd,ksd->kgs", queries, cache.keys) * queries.shape[-1] ** -0.5
         return jnp.where(jnp.arange(scaled.shape[-1]) < cache.visible, scaled, -jnp.inf)
 
     def weighted_values(weights: Array, cache: VisibleCache) -> Array:
-        return _product("kgs,ksd->kgd", weights.astype(queries.dtype), cache.values)
+        return float32_einsum("kgs,ksd->kgd", weights.astype(queries.dtype), cache.values)
 
     def unnormalised(cache: VisibleCache) -> tuple[Array, Array, Array]:
         logits = scores(cache)

@@ -100,7 +100,7 @@ def _integer_product(
 
 
 def _weights_first_product(x: Array, weight: Array, _: None, *, dtype: DTypeLike) -> Array:
-    """Puts the weights first, since a CPU repacks only the second side of a product."""
+    """Multiplies with the weights first, since a CPU repacks only a product's second side."""
     if len(x) == 1:  # It repacks nothing for a lone row.
         return _plain_product(x, weight, None, dtype=dtype)
     transposed = jnp.einsum("oi,ri->or", weight, x, preferred_element_type=dtype)

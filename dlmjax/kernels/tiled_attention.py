@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from dlmjax.kernels.arrays import float32_einsum
+
 TILE = 128
 """The queries, and the keys, in a tile."""
 
@@ -31,11 +33,11 @@ def tiled_attention(
 
         def add_tile(number: Array, sums: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             (attended, total, old_top), at = sums, seen[number]
-            scores = _product("kgqd,ksd->kgqs", own, keys[at]) * width**-0.5
+            scores = float32_einsum("kgqd,ksd->kgqs", own, keys[at]) * width**-0.5
             scores = jnp.where(rows[:, at], scores, _HIDDEN)
             top = jnp.maximum(old_top, scores.max(axis=-1, keepdims=True))
             weights, kept = jnp.exp(scores - top), jnp.exp(old_top - top)
-            added = _product("kgqs,ksd->kgqd", weights.astype(values.dtype), values[at])
+            added = float32_einsum("kgqs,ksd->kgqd", weights.astype(values.dtype), values[at])
             return kept * attended + added, kept * total + weights.sum(-1, keepdims=True), top
 
         zeros = jnp.zeros((*own.shape[:-1], 1))
@@ -50,7 +52,3 @@ def tiled_attention(
 def _in_tiles(heads: Array) -> Array:
     padded = jnp.pad(heads, [(0, -len(heads) % TILE)] + [(0, 0)] * (heads.ndim - 1))
     return jnp.moveaxis(padded.reshape(-1, TILE, *heads.shape[1:]), 1, -2)
-
-
-def _product(subscripts: str, left: Array, right: Array) -> Array:
-    return jnp.einsum(subscripts, left, right, preferred_element_type=jnp.float32)

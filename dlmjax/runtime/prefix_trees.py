@@ -25,7 +25,9 @@ _MOST_GROWTH, _MOST_GROWTH_IN_CONTEXTS = 2048, 32
 # In positions: short sequences are packed up to this, or to what keeps the device busy.
 _PACKED_ON_ACCELERATOR = 512
 # A CPU's attention skips what a mask hides, so a longer tree costs no more for each token.
-_PACKED_ON_CPU, _SHARED_ON_CPU = 1024, 4
+_PACKED_ON_CPU = 1024
+# For that reason, its trees grow by this many times the prefix that their sequences share.
+_GROWTH_IN_PREFIXES_ON_CPU = 4
 # Another width is another compilation, so it must save this many busy passes' worth of padding.
 _PASSES_PER_COMPILATION = 8
 
@@ -64,7 +66,7 @@ def packed(config: ModelConfig, terms: Iterable[Term], device_count: int) -> lis
         alike = [families[index] for index in sorted(bucket)]
         # Room for more than one is worth as much as neighbours share, such as a task's shots.
         shared = [common_prefix(one[-1].ids, other[0].ids) for one, other in pairwise(alike)]
-        room = median_low(shared or [0]) * (_SHARED_ON_CPU if is_cpu else 1)
+        room = median_low(shared or [0]) * (_GROWTH_IN_PREFIXES_ON_CPU if is_cpu else 1)
         wanted = max(map(_size, alike)) + min(room, _MOST_GROWTH)
         each_device = ceil_div(_size(list(chain(*alike))), device_count)
         width = planning.causal_width(min(max(wanted, sizes[bucket[0]]), each_device), saturating)
@@ -110,7 +112,7 @@ def _fill(families: Iterable[Family], width: int) -> Iterator[list[Term]]:
 
 
 def _tightest(families: Sequence[Family], most: int, saturating: int) -> list[list[Term]]:
-    """Tries widths from `most` down to half of it, for the packing with the fewest positions."""
+    """Returns the packing with the fewest positions, among widths from `most` down to half."""
     least = max(most // 2, *map(_size, families))
     widths = {planning.causal_width(width, saturating) for width in range(least, most)} | {most}
     packings = [

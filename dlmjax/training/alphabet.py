@@ -18,7 +18,7 @@ VOCAB_SIZE = 136  # Rounded up to a multiple of 8, for the GPU's matrix units.
 
 
 def build_tokenizer() -> Tokenizer:
-    """Spells the characters as byte-level tokens, since transformers takes any Qwen2's for such."""
+    """Returns the tokenizer. It is byte-level, as transformers assumes for any Qwen2 model."""
     to_bytes = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     spelt = {to_bytes.pre_tokenize_str(token)[0][0]: id_ for token, id_ in _IDS.items()}
     backend = tokenizers.Tokenizer(tokenizers.models.BPE(spelt, [], unk_token=_UNKNOWN))
