@@ -18,6 +18,7 @@ from dlmjax.runtime import (
     layout_history,
     planning,
     programs,
+    requests,
 )
 from dlmjax.runtime.diffusion_layout import lay_out
 from dlmjax.runtime.diffusion_slots import DiffusionSlots
@@ -117,6 +118,25 @@ def test_buckets_hold_every_sequence_with_bounded_padding():
         assert all(0.45 * lengths[longest] - 32 <= lengths[i] <= lengths[longest] for i in rest)
 
 
+def test_buckets_merge_only_where_the_padding_is_cheap():
+    sizes = [planning.RequestSize(prompt, 16, 2) for prompt in (20, 400, 30, 9000)]
+    assert planning.request_buckets(sizes, 0) == [[3], [1], [2, 0]]
+    assert planning.request_buckets(sizes, 4 * 370) == [[3], [1], [2, 0]]
+    assert planning.request_buckets(sizes, 4 * 370 + 1) == [[3], [1, 2, 0]]
+
+
+def test_short_blocks_of_mixed_prompts_all_run_in_the_same_passes(monkeypatch):
+    plans, send = [], DiffusionSlots._send
+    monkeypatch.setattr(DiffusionSlots, "_send", lambda *a: plans.append(a[1]) or send(*a))
+    monkeypatch.setattr(devices, "saturating_positions", lambda config: 256)
+    monkeypatch.setattr(requests, "_MOST_PADDING_TO_WEIGHTS", 100)
+    model = random_model(replace(TINY_DIFFUSION, attention_block=4))
+    model.generate(mixed_prompts([1, 90, 92, 94], MASK), presets.sdar(length=8))
+    kinds = [plan.shape.kind for plan in plans]
+    assert kinds == sorted(kinds) and set(kinds) == {"full", "sliding"}
+    assert sorted(plans[kinds.index("sliding")].rows[0]) == [0, 1, 2, 3]
+
+
 def test_idle_slots_are_given_up_and_no_token_changes(monkeypatch):
     model, sampler = (
         random_model(TINY),
@@ -210,8 +230,8 @@ def test_a_requests_own_length_gives_what_that_sampler_length_gives(samples):
     model, sampler = random_model(TINY, end_ids=[5]), Autoregressive(length=12, draw=Draw(1.2))
     draws = [(7, sample) for sample in range(samples)]
     prompts, lengths = mixed_prompts([20, 24, 30, 510], MASK), [12, 1, 4, 2]
-    requests = [Request(*each) for each in zip(prompts, [draws] * 4, lengths, strict=True)]
-    together = dict(model.stream(requests, sampler, batch_size=4))
+    asked = [Request(*each) for each in zip(prompts, [draws] * 4, lengths, strict=True)]
+    together = dict(model.stream(asked, sampler, batch_size=4))
 
     def whole(generation):
         cost = replace(generation.cost, seconds=0, computed_positions=0)
@@ -241,8 +261,8 @@ def test_a_long_prompt_with_a_short_length_does_not_size_the_others_slots(monkey
 def test_other_own_lengths_need_no_other_programs():
     model, counts = random_model(TINY), set()
     for length in (200, 90, 17, 1):
-        requests = [Request([1, 2], [(0, 0)], length), Request([3], [(0, 0)], 3)]
-        finished = dict(model.stream(requests, Autoregressive(length=500)))
+        asked = [Request([1, 2], [(0, 0)], length), Request([3], [(0, 0)], 3)]
+        finished = dict(model.stream(asked, Autoregressive(length=500)))
         assert [len(finished[index][0].ids) for index in (0, 1)] == [length, 3]
         counts.add(len(model.programs))
     assert len(counts) == 1

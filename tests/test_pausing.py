@@ -45,6 +45,7 @@ CASES = {
     "prefix": ("llada", replace(presets.fastdllm_llada(**BLOCKS), stop=STOP)),
     "quota": ("llada", replace(presets.fastdllm_llada(cache="dual", **BLOCKS), fill=Quota(3))),
     "llada2": ("llada2", replace(presets.llada2(**BLOCKS), stop=STOP)),
+    "long-blocks": ("llada2", presets.llada2(**BLOCKS | {"length": 20, "block_length": 10})),
 }
 # Most of these strings' last characters complete none of them.
 STRINGS = [*"aeiou123=q<>()", *(f"~{letter}" for letter in "bcdfghjklmnpqrstvwxyz")]

@@ -18,7 +18,7 @@ from dlmjax.models.config import ModelConfig
 from dlmjax.models.transformer import Transformer
 from dlmjax.models.weights import Weights, assemble
 
-PassKind = Literal["first", "full", "commit", "window"]
+PassKind = Literal["first", "full", "commit", "window", "sliding"]
 
 
 class Pass(NamedTuple):
@@ -27,8 +27,9 @@ class Pass(NamedTuple):
     A `full` pass covers the canvas and rewrites the cache, and a `first` pass is one full pass for
     rollouts that still have the same canvas. A `window` starts at the active block, and reads the
     cache for the rest. A `commit` is a window over the block before too, whose final keys and
-    values it keeps. For a rollout that resumes inside a block, a `full` or `first` pass fills
-    nothing, and rebuilds the cache as the block's opening left it.
+    values it keeps. A `sliding` pass is a commit that serves open blocks as well, so it can repeat
+    from one block into the next. For a rollout that resumes inside a block, a `full` or `first`
+    pass fills nothing, and rebuilds the cache as the block's opening left it.
     """
 
     kind: PassKind
@@ -106,7 +107,7 @@ def _run_passes(
 ) -> tuple[Rollout, Cache, Array]:
     """Steps the rollouts, and returns them, all slots' cache and the number of passes.
 
-    A pass that opens a cached block runs once. Others repeat until the host is needed.
+    A pass that only opens a cached block runs once. Others repeat until the host is needed.
     """
     step = jax.vmap(one_step)
     own: Cache = []
@@ -114,18 +115,19 @@ def _run_passes(
         step = partial(_step_copies, one_step, shape.copies)
     elif shape.kind != "full" or rows is None:
         own = cache if rows is None else chunks.take(cache, rows)
-    if sampler.cache != "none" and shape.kind != "window":
-        rollouts, own = step(rollouts, own)
-        return rollouts, own if rows is None else chunks.store(cache, rows, own), jnp.int32(1)
-    if shape.kind == "window" and sampler.passes_per_block:
+    if sampler.cache != "none" and shape.kind in ("first", "full", "commit"):
+        (rollouts, own), passes = step(rollouts, own), jnp.int32(1)
+    elif shape.kind == "window" and sampler.passes_per_block:
         passes = jnp.int32(count := sampler.passes_per_block - 1)
         rollouts, own = jax.lax.fori_loop(0, count, lambda _, held: step(*held), (rollouts, own))
     else:
         rollouts, own, passes = chunks.repeat(
             step, partial(_is_running, sampler, shape), rollouts, own
         )
-    # Each window pass overwrites all that the last one wrote, so a copy need not be stored back.
-    return rollouts, own if rows is None else cache, passes
+    if rows is not None:
+        # Each window pass overwrites all that the last one wrote, so its copy can be dropped.
+        own = cache if shape.kind == "window" else chunks.store(cache, rows, own)
+    return rollouts, own, passes
 
 
 def _step_copies(
@@ -144,7 +146,7 @@ def _step_copies(
 
 def _is_running(sampler: Diffusion, shape: Pass, rollout: Rollout) -> Array:
     """Says whether a pass fills anything. Windows are for open blocks, and the rest open them."""
-    if sampler.cache == "none":
+    if sampler.cache == "none" or shape.kind == "sliding":
         return rollout.live
     return rollout.live & ((rollout.block_passes > 0) == (shape.kind == "window"))
 
@@ -166,8 +168,8 @@ def _step(
         canvas = _canvas_at_opening(model.config, sampler, rollout, start)[: shape.width]
         logits, cache = _full_pass(model, sampler, rollout, canvas, start + predicted, cache)
     else:
-        behind = sampler.block if shape.kind == "commit" else 0
-        positions = jnp.maximum(start - behind, 0) + jnp.arange(shape.width)
+        behind = 0 if shape.kind == "window" else jnp.minimum(start, sampler.block)
+        positions = start - behind + jnp.arange(shape.width)
         ids, rows = rollout.canvas[positions], _predicting_rows(model.config, behind + predicted)
         logits, cache = model.window_pass(ids, positions, rollout.end, cache, rows)
     advanced = filling.fill(sampler, model.config.mask_id, numbers, roles, rollout, logits)

@@ -25,6 +25,8 @@ _CHEAP_PADDING_SHARE = 1 / 16
 _LEAST_SLOT_SHARE = 2 / 3
 # To estimate a rollout's work before it runs: the tokens that a pass fills.
 _USUAL_TOKENS_PER_PASS = 4
+# A block this short takes so few passes that slots are seldom ready for the same kind of pass.
+_SHORT_BLOCK = 8
 
 
 class Layout(NamedTuple):
@@ -74,6 +76,12 @@ def cheap_padding(config: ModelConfig) -> int:
     return int(devices.saturating_positions(config) * _CHEAP_PADDING_SHARE)
 
 
+def most_sliding(config: ModelConfig, sampler: Diffusion) -> int:
+    """Returns up to how many slots run `sliding` passes, whose second block is then nearly free."""
+    has_short_blocks = sampler.cache == "blocks" and sampler.block <= _SHORT_BLOCK
+    return has_short_blocks * devices.saturating_positions(config) // (2 * sampler.block)
+
+
 def _best_layout(
     engine: Engine, sampler: Diffusion, requests: Sequence[Sequence[Job]], batch_size: int | None
 ) -> Layout:
@@ -107,6 +115,8 @@ def _longest_canvas(sampler: Diffusion, requests: Sequence[Sequence[Job]]) -> in
 def _enough_slots(config: ModelConfig, sampler: Diffusion, capacity: int) -> int:
     """Returns how many slots keep a device busy in every kind of pass."""
     for_full_passes = ceil_div(devices.busy_positions(config), capacity)
+    if sliding := most_sliding(config, sampler):
+        return sliding
     for_windows = ceil_div(devices.saturating_positions(config), sampler.block)
     return for_full_passes if sampler.cache == "none" else max(for_full_passes, for_windows)
 

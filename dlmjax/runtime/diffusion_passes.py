@@ -16,7 +16,7 @@ from dlmjax.decoding.rollout import UNFILLED, Rollout
 from dlmjax.decoding.samplers import Diffusion
 from dlmjax.kernels.arrays import ceil_div, round_up
 from dlmjax.runtime import devices
-from dlmjax.runtime.diffusion_layout import WIDTHS, Layout, cheap_padding
+from dlmjax.runtime.diffusion_layout import WIDTHS, Layout, cheap_padding, most_sliding
 from dlmjax.runtime.diffusion_rollouts import end_of
 from dlmjax.runtime.engine import Engine
 from dlmjax.runtime.generation import Job
@@ -56,6 +56,7 @@ class PassPlanner:
 
         # With a known number of passes a block, slots that start together stay together.
         self._in_lockstep = sampler.passes_per_block is not None
+        self._slides = self.slots <= most_sliding(engine.config, sampler)
         self._may_serve_all = self._in_lockstep or is_one_prompt
         self._has_more_sizes = self.slots >= _MANY_SLOTS and not self._in_lockstep
         # First passes are much of the work of rollouts that soon pause, so theirs are batched.
@@ -82,6 +83,9 @@ class PassPlanner:
         While another is `running` on the slots `in_flight`, None says to wait for its result.
         """
         needs, is_unknown = self._needs(state, has_cache, running, in_flight)
+        if self._sampler.cache == "blocks" and needs["full"].any():
+            # It is a rollout's only full pass. One that waited would run its windows alone.
+            needs = {"full": needs["full"]}
         overhead = self._saturating * _OVERHEAD_SHARE
 
         def efficiency(option: tuple[PlannedPass, int]) -> float:
@@ -105,12 +109,12 @@ class PassPlanner:
         serves_all = self._in_lockstep if plan.shape.kind == "first" else plan.size == self.slots
         full = self._full_width(self._prompt_lengths, self._ends, self._settled)
         widths: Needs = {"full": full}
-        if sampler.cache != "none":
+        if sampler.cache != "none" and not self._slides:
             widths["window"] = self._window_width(
                 np.arange((self._ends - self._prompt_lengths).max(), 0, -sampler.block)
             )
         if sampler.cache == "blocks":
-            widths["commit"] = np.array([2 * sampler.block])
+            widths["sliding" if self._slides else "commit"] = np.array([2 * sampler.block])
         if self.copies > 1:
             for width in np.unique(self._padded("full", full)).tolist():
                 for prompts in {1, self._started_at_once}:
@@ -154,6 +158,10 @@ class PassPlanner:
         full = self._full_width(state.prompt_length, state.end, state.settled)
         if sampler.cache == "none":
             return {"full": full * (state.live & ~in_flight)}, in_flight
+        if self._slides:
+            is_unknown = in_flight & bool(running and running.kind == "sliding")
+            sliding = 2 * sampler.block * (state.live & has_cache & ~is_unknown)
+            return {"full": full * (state.live & ~has_cache), "sliding": sliding}, is_unknown
         live, is_open = np.asarray(state.live), has_cache & np.asarray(state.block_passes > 0)
         block, is_unknown = np.asarray(state.settled) // sampler.block, np.zeros_like(live)
         if running and running.kind != "window":
@@ -201,8 +209,8 @@ class PassPlanner:
         return needs
 
     def _is_fixed_window(self, shape: Pass) -> bool:
-        """Says whether this is the sampler's only width of window, which is one block."""
-        return shape.kind == "window" and self._sampler.cache != "prefix"
+        """Says whether this is the sampler's only width of window."""
+        return shape.kind in ("window", "sliding") and self._sampler.cache != "prefix"
 
     def _sizes(self, shape: Pass) -> list[int]:
         """Returns the numbers of rollouts that such a pass comes in, rising.

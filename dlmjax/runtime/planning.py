@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,14 @@ _LEAST_FILL = 0.5
 # In tokens. Requests' own lengths are rounded up to multiples of this, so that they share programs.
 _OWN_LENGTH_STEP = 256
 _MOST_PADDED_WIDTH = 512
+
+
+class RequestSize(NamedTuple):
+    """What a request asks of its slots."""
+
+    prompt: int
+    new_tokens: int
+    samples: int
 
 
 def bucket_size(length: int, per_doubling: int = 16, least_step: int = LEAST_STEP) -> int:
@@ -76,17 +85,27 @@ def reserved_length(own_length: int, sampler_length: int) -> int:
     return min(sampler_length, bucket_size(own_length, 4, least_step=_OWN_LENGTH_STEP))
 
 
-def request_buckets(prompts: Sequence[int], new_tokens: Sequence[int]) -> list[list[int]]:
+def request_buckets(sizes: Sequence[RequestSize], cheap_padding: int) -> list[list[int]]:
     """Groups the indices of requests that can share a set of slots, longest prompt first.
 
     A bucket's requests are alike in their whole length and in their new tokens. So a long prompt
-    with a short answer does not size the slots of short prompts with long answers.
+    with a short answer does not size the slots of short prompts with long answers. But a bucket
+    joins the one before if that adds under `cheap_padding` positions.
     """
-    found = []
-    for alike in buckets([prompt + new for prompt, new in zip(prompts, new_tokens, strict=True)]):
-        for places in buckets([new_tokens[index] for index in alike]):
-            found.append(sorted((alike[at] for at in places), key=lambda index: -prompts[index]))
-    return found
+
+    def positions(bucket: list[int]) -> int:
+        prompts, new_tokens, samples = zip(*(sizes[index] for index in bucket), strict=True)
+        return (max(prompts) + max(new_tokens)) * sum(samples)
+
+    found: list[list[int]] = []
+    for alike in buckets([each.prompt + each.new_tokens for each in sizes]):
+        for places in buckets([sizes[index].new_tokens for index in alike]):
+            own = [alike[at] for at in places]
+            apart = positions(found[-1]) + positions(own) if found else 0
+            if found and positions(found[-1] + own) - apart < cheap_padding:
+                own = found.pop() + own
+            found.append(own)
+    return [sorted(each, key=lambda index: -sizes[index].prompt) for each in found]
 
 
 def prefill_width(length: int, longest: int, saturating: int) -> int:

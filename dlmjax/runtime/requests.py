@@ -11,12 +11,16 @@ import numpy as np
 from dlmjax.decoding.samplers import Autoregressive, Diffusion, Pause, Sampler
 from dlmjax.errors import DlmjaxError, require, require_count
 from dlmjax.models.config import ModelConfig
-from dlmjax.runtime import planning
+from dlmjax.runtime import memory, planning
 from dlmjax.runtime.canvases import Canvas, padded_sampler
+from dlmjax.runtime.engine import Engine
 from dlmjax.runtime.generation import Generation, Infill, Job, RolloutState
 from dlmjax.runtime.prompts import Prompt, PromptEncoder
 
 Draws = Sequence[tuple[int, int]]
+
+# Two buckets become one if that pads their caches by at most this share of the weights' bytes.
+_MOST_PADDING_TO_WEIGHTS = 1 / 4
 
 
 class Request(NamedTuple):
@@ -67,7 +71,7 @@ def make_jobs(
     return [job._replace(after=after) for job in _fresh_jobs(index, ids, length, draws, pause)]
 
 
-def buckets(jobs: list[list[Job]], sampler: Sampler) -> list[list[list[Job]]]:
+def buckets(engine: Engine, jobs: list[list[Job]], sampler: Sampler) -> list[list[list[Job]]]:
     """Groups the requests that can share a set of slots."""
     # Canvases have programs of their own, for each padded length.
     kinds: dict[int | None, list[list[Job]]] = defaultdict(list)
@@ -84,10 +88,22 @@ def buckets(jobs: list[list[Job]], sampler: Sampler) -> list[list[list[Job]]]:
         else:
             prompts = [len(job.context) for job, *_ in alike]
             new_tokens = [planning.reserved_length(job.room, sampler.length) for job, *_ in alike]
-        found += [
-            [alike[at] for at in each] for each in planning.request_buckets(prompts, new_tokens)
-        ]
+        sizes = list(map(planning.RequestSize, prompts, new_tokens, map(len, alike)))
+        grouped = planning.request_buckets(sizes, _cheap_cache_padding(engine, sampler))
+        found += [[alike[at] for at in each] for each in grouped]
     return found
+
+
+def _cheap_cache_padding(engine: Engine, sampler: Sampler) -> int:
+    """Returns the cached positions of padding that cost less than a further bucket would.
+
+    With an exact cache a pass is mostly the fetching of weights, which each bucket does anew.
+    """
+    if isinstance(sampler, Diffusion) and sampler.cache != "blocks":
+        return 0
+    config, dtype = engine.config, engine.dtype
+    weights = memory.weight_bytes(config, config.eight_bits or dtype) * engine.device_count
+    return int(_MOST_PADDING_TO_WEIGHTS * weights) // memory.cache_bytes(config, dtype, 1)
 
 
 def _own_length(request: Request, sampler: Sampler) -> int:
