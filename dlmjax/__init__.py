@@ -28,9 +28,9 @@ if TYPE_CHECKING:
     from dlmjax.runtime.canvases import Blank as Blank
     from dlmjax.runtime.canvases import Canvas as Canvas
     from dlmjax.runtime.generation import Generation as Generation
+    from dlmjax.runtime.loading import export as export
+    from dlmjax.runtime.loading import load as load
     from dlmjax.runtime.model import Model as Model
-    from dlmjax.runtime.model import export as export
-    from dlmjax.runtime.model import load as load
     from dlmjax.runtime.requests import Request as Request
     from dlmjax.runtime.scoring import MarkedTrace as MarkedTrace
     from dlmjax.tasks.problem import Problem as Problem
@@ -56,8 +56,8 @@ _HOMES = {
     "Task": "tasks.task",
     "convert": "checkpoints.convert",
     "evaluate": "api",
-    "export": "runtime.model",
-    "load": "runtime.model",
+    "export": "runtime.loading",
+    "load": "runtime.loading",
     "open_run": "reports.result",
     "stitch": "api",
 }

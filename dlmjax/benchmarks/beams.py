@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from dlmjax.benchmarks.floors import Phase
 from dlmjax.benchmarks.shapes import TOY_PROMPTS, toy
+from dlmjax.benchmarks.work import Models, Needed
 from dlmjax.cost import Cost
 from dlmjax.decoding.samplers import Diffusion, Pause, Sampler
 from dlmjax.models.config import ModelConfig
@@ -14,6 +16,14 @@ from dlmjax.runtime import ledger
 from dlmjax.runtime.generation import Generation
 from dlmjax.runtime.model import Model
 from dlmjax.runtime.scoring import MarkedTrace, Scored
+
+
+class Step(NamedTuple):
+    """One step of a search: each problem's candidates, after the one that they were forked from."""
+
+    parents: Sequence[Generation | None]
+    forks: Sequence[Sequence[Generation]]
+    scored: Sequence[Scored]
 
 
 @dataclass(frozen=True)
@@ -31,8 +41,7 @@ class Beam:
     def configs(self) -> set[ModelConfig]:
         return {self.config, self.reward_config}
 
-    def shrunk(self) -> "Beam":
-        """Returns the same search on toy models, for a CPU."""
+    def shrunk(self) -> Self:
         return replace(
             self,
             config=toy(self.config),
@@ -40,13 +49,35 @@ class Beam:
             prompt_lengths=self.prompt_lengths[:TOY_PROMPTS],
         )
 
+    def run(self, models: Models, seed: int) -> list[Step]:
+        return search(self, models[self.config], models[self.reward_config], seed)
 
-class Step(NamedTuple):
-    """One step of a search: each problem's candidates, after the one that they were forked from."""
+    def needed(self, results: Sequence[Step]) -> Needed:
+        """Returns phases for each step, since it waits for the one before.
 
-    parents: Sequence[Generation | None]
-    forks: Sequence[Sequence[Generation]]
-    scored: Sequence[Scored]
+        A step is a first pass for each problem, the later passes of all its candidates, and a
+        reward pass over their new tokens.
+        """
+        phases, cost, tokens = [], Cost(), 0
+        for step in results:
+            scoring = sum((each.cost for each in step.scored), Cost())
+            phases.append(Phase(self.reward_config, scoring.flops, 1))
+            cost += scoring
+            if candidates := sum(map(len, step.forks)):
+                opening, rest = _generation_costs(self, step)
+                passes = rest.passes // candidates
+                cached = self._cached_positions(step, candidates, passes)
+                phases.append(Phase(self.config, opening.flops, 1))
+                phases.append(Phase(self.config, rest.flops, passes, cached))
+                cost, tokens = cost + opening + rest, tokens + candidates * self.step_length
+        return Needed(phases, cost, tokens)
+
+    def _cached_positions(self, step: Step, candidates: int, passes: int) -> int:
+        """Counts what a step's later passes fetch. Candidates fetch their shared cache once."""
+        if isinstance(self.sampler, Diffusion):
+            return passes * sum(map(self.sampler.end, self.prompt_lengths))
+        written = sum(len(parent.ids) for parent in step.parents if parent)
+        return passes * (sum(self.prompt_lengths) + written) + candidates * passes**2 // 2
 
 
 def search(beam: Beam, model: Model, reward_model: Model, seed: int) -> list[Step]:
@@ -81,7 +112,7 @@ def search(beam: Beam, model: Model, reward_model: Model, seed: int) -> list[Ste
     return steps
 
 
-def opening_cost(beam: Beam, prompt: int, written: int) -> Cost:
+def _opening_cost(beam: Beam, prompt: int, written: int) -> Cost:
     """Returns the cost of a step's first pass, which a problem's candidates need only once."""
     config, sampler = beam.config, beam.sampler
     if isinstance(sampler, Diffusion):
@@ -95,14 +126,14 @@ def opening_cost(beam: Beam, prompt: int, written: int) -> Cost:
     return Cost(passes=1, positions=positions, flops=flops)
 
 
-def generation_costs(beam: Beam, step: Step) -> tuple[Cost, Cost]:
+def _generation_costs(beam: Beam, step: Step) -> tuple[Cost, Cost]:
     """Returns what a step's candidates add to their parents: first passes, and all else.
 
     A fork's own cost is that of its whole rollout, as if it had no siblings.
     """
     opening = rest = Cost()
     for prompt, parent, forks in zip(beam.prompt_lengths, step.parents, step.forks, strict=False):
-        once = replace(opening_cost(beam, prompt, len(parent.ids) if parent else 0), steps=0)
+        once = replace(_opening_cost(beam, prompt, len(parent.ids) if parent else 0), steps=0)
         opening += once
         for number, fork in enumerate(forks):
             # Of a prompt's samples, only the first is charged for the pass that they share.

@@ -1,13 +1,16 @@
 """Multiple choice as a workload: the log-likelihood of each answer after its question."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
+from dlmjax.benchmarks.floors import Phase
 from dlmjax.benchmarks.shapes import TOY_PROMPTS, toy
+from dlmjax.benchmarks.work import Models, Needed
+from dlmjax.cost import Cost
 from dlmjax.models.config import ModelConfig
 from dlmjax.runtime import ledger
-from dlmjax.runtime.model import Model
 
 
 @dataclass(frozen=True)
@@ -25,12 +28,11 @@ class Choices:
     def configs(self) -> set[ModelConfig]:
         return {self.config}
 
-    def shrunk(self) -> "Choices":
-        """Returns the same work on a toy model, for a CPU."""
+    def shrunk(self) -> Self:
         lengths = self.prompt_lengths[:TOY_PROMPTS]
         return replace(self, config=toy(self.config), prompt_lengths=lengths)
 
-    def run(self, model: Model, seed: int) -> None:
+    def run(self, models: Models, seed: int) -> None:
         generator, ids = np.random.default_rng(seed), self.config.vocab_size // 2
         questions = [generator.integers(ids, size=length) for length in self.prompt_lengths]
         pairs = [
@@ -38,13 +40,15 @@ class Choices:
             for question in questions
             for answer in generator.integers(ids, size=(self.answers, self.answer_length))
         ]
-        model.log_likelihood(pairs, draws=self.draws, seed=seed)
+        models[self.config].log_likelihood(pairs, draws=self.draws, seed=seed)
 
-    def needed_flops(self) -> int:
-        """Counts a causal model's question once, and a diffusion model's in every draw."""
-        return sum(map(self._question_flops, self.prompt_lengths))
+    def needed(self, results: None) -> Needed:
+        """Returns one phase, since no pass waits for another."""
+        flops = sum(map(self._question_flops, self.prompt_lengths))
+        return Needed([Phase(self.config, flops, 1)], Cost(flops=flops))
 
     def _question_flops(self, prompt: int) -> int:
+        """Counts a causal model's question once, and a diffusion model's in every draw."""
         config, tokens = self.config, self.answer_length
         if config.causal:
             each = ledger.autoregressive_cost(config, prompt, tokens, pays_for_prompt=True)

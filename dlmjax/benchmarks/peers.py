@@ -5,7 +5,8 @@ import multiprocessing
 from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
 
-from dlmjax.benchmarks.workloads import Call, Workload
+from dlmjax.benchmarks.calls import Call
+from dlmjax.benchmarks.workloads import Workload
 from dlmjax.checkpoints.families import LLAMA, QWEN2
 from dlmjax.checkpoints.hub_config import format_config
 from dlmjax.decoding.samplers import Autoregressive

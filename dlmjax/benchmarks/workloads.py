@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from dlmjax.benchmarks.beams import Beam
+from dlmjax.benchmarks.calls import Call, ragged_ends
 from dlmjax.benchmarks.choices import Choices
 from dlmjax.benchmarks.shapes import (
     DREAM_7B,
@@ -17,44 +18,14 @@ from dlmjax.benchmarks.shapes import (
     QWEN_7B,
     SDAR_4B,
     SMOLLM2_135M,
-    TOY_PROMPTS,
-    toy,
 )
+from dlmjax.benchmarks.work import Work
 from dlmjax.decoding import presets
 from dlmjax.decoding.draws import Draw
 from dlmjax.decoding.fill_rules import Block, Choice, Quota
-from dlmjax.decoding.samplers import Autoregressive, Sampler, Stop
+from dlmjax.decoding.samplers import Autoregressive
 from dlmjax.errors import require_choice
 from dlmjax.kernels.arrays import ceil_div
-from dlmjax.models.config import ModelConfig
-
-
-@dataclass(frozen=True)
-class Call:
-    """One call of the public API, on random prompts of these lengths."""
-
-    config: ModelConfig
-    prompt_lengths: tuple[int, ...]
-    sampler: Sampler | None
-    """None scores the prompts with a reward model."""
-    samples: int = 1
-    blanks: tuple[int, ...] = ()
-    """The lengths of the runs to fill, evenly spaced in each prompt."""
-
-    @property
-    def configs(self) -> set[ModelConfig]:
-        return {self.config}
-
-    def shrunk(self) -> "Call":
-        """Returns the same work on a toy model, for a CPU."""
-        config, sampler = toy(self.config), self.sampler
-        if sampler and sampler.stop.ids:
-            sampler = replace(sampler, stop=_ragged_ends(config))
-        lengths = self.prompt_lengths[:TOY_PROMPTS]
-        return replace(self, config=config, prompt_lengths=lengths, sampler=sampler)
-
-
-Work = Call | Beam | Choices
 
 
 class Workload(NamedTuple):
@@ -84,11 +55,6 @@ def _lengths(count: int, low: int, high: int) -> tuple[int, ...]:
     return tuple(np.random.default_rng(0).integers(low, high, count, endpoint=True).tolist())
 
 
-def _ragged_ends(config: ModelConfig) -> Stop:
-    """Returns a stop by which, from the hundredth token on, one in 200 ends the answer."""
-    return Stop(ids=range(100, config.vocab_size, 200), earliest=100)
-
-
 def _in_eight_bits(call: Call, form: str) -> Call:
     return replace(call, config=replace(call.config, eight_bits=form))
 
@@ -99,11 +65,11 @@ def _one(call: Work, **details: Any) -> Workload:
 
 _PREFIX = replace(presets.stitching(length=512, block_length=32, temperature=0.8), fill=Quota(6))
 _DUAL = replace(_PREFIX, cache="dual")
-_RAGGED = replace(_PREFIX, fill=ScriptedPasses(14), stop=_ragged_ends(LLADA_8B))
+_RAGGED = replace(_PREFIX, fill=ScriptedPasses(14), stop=ragged_ends(LLADA_8B))
 _RAGGED_PROMPTS = _lengths(64, 80, 400)
 _GREEDY = Autoregressive(length=64)
 _SAMPLED = replace(_GREEDY, draw=Draw(1.2, 0.95))
-_RAGGED_SAMPLES = replace(_SAMPLED, length=512, stop=_ragged_ends(QWEN_7B))
+_RAGGED_SAMPLES = replace(_SAMPLED, length=512, stop=ragged_ends(QWEN_7B))
 _PRM = replace(QWEN_7B, scores_steps=True)
 
 _EXPLORE_PREFIX = Call(LLADA_8B, (160,), _PREFIX, 4)

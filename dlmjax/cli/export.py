@@ -16,7 +16,7 @@ class Options:
 
 
 def run(options: Options) -> None:
-    from dlmjax.runtime.model import export
+    from dlmjax.runtime.loading import export
 
     export(options.model, options.out)
     print(printable(f"Wrote {options.out}."))

@@ -1,7 +1,6 @@
 """A model on its devices."""
 
 import functools
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,14 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dlmjax.checkpoints.checkpoint import PARTS_READ_AHEAD, Checkpoint, open_checkpoint
-from dlmjax.checkpoints.export import export_checkpoint
+from dlmjax.checkpoints.checkpoint import PARTS_READ_AHEAD, Checkpoint
 from dlmjax.checkpoints.tokenizer import Tokenizer
 from dlmjax.cost import Cost
 from dlmjax.decoding import presets
 from dlmjax.decoding.samplers import Autoregressive, Diffusion, Pause, Sampler, Stop
 from dlmjax.errors import DlmjaxError, require, require_count, require_type
-from dlmjax.files import user_path
 from dlmjax.kernels.eight_bits import FORMATS
 from dlmjax.models.config import ModelConfig
 from dlmjax.models.module import Module
@@ -26,7 +23,7 @@ from dlmjax.models.weights import Weights, assemble, quantised, weight_shapes, w
 from dlmjax.runtime import kept_caches, likelihood, memory, planning, scoring
 from dlmjax.runtime.autoregressive_slots import AutoregressiveSlots
 from dlmjax.runtime.canvases import Canvas
-from dlmjax.runtime.devices import choose_devices, resolve_dtype
+from dlmjax.runtime.devices import resolve_dtype
 from dlmjax.runtime.diffusion_slots import DiffusionSlots
 from dlmjax.runtime.endings import Endings
 from dlmjax.runtime.engine import Engine
@@ -341,33 +338,6 @@ class Model:
 
     def _engine(self, config: ModelConfig) -> Engine:
         return Engine(self.name, config, self._activations, self.weights, self.programs)
-
-
-def load(
-    source: str | os.PathLike[str],
-    *,
-    dtype: str | None = None,
-    devices: Sequence[jax.Device | int] | None = None,
-) -> Model:
-    """Loads a hub id, a hub-layout folder, a converted folder or a bundled model.
-
-    `dtype` is by default bfloat16 on an accelerator and float32 on a CPU. With fp8 or int8, the
-    layers' matrices have eight bits and all else is bfloat16. Each of `devices`, by default all
-    local ones, gets a copy.
-    """
-    dtype, on = resolve_dtype(dtype), choose_devices(devices)
-    return Model.from_checkpoint(open_checkpoint(source), dtype, on)
-
-
-def export(model: Model | str | os.PathLike[str], out: str | os.PathLike[str]) -> None:
-    """Writes a model, or anything that `load` takes, to `out` in the hub's layout."""
-    if not isinstance(model, Model):
-        require(isinstance(model, str | os.PathLike), "export takes a model, or a model's name")
-        export_checkpoint(open_checkpoint(model), user_path(out))
-    elif model.checkpoint is None:
-        raise DlmjaxError(f"{model.name} has no config to export, since it was not loaded")
-    else:
-        export_checkpoint(model.checkpoint, user_path(out), model.edited_weights())
 
 
 def _on_first_device(weights: Weights) -> Weights:

@@ -5,7 +5,8 @@ A tree is laid out depth first, as one sequence in which a token attends only to
 
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, pairwise
 from statistics import median_low
 from typing import Any, NamedTuple
@@ -23,11 +24,7 @@ from dlmjax.runtime.estimators import Term
 # many positions, and by at most this many times the context that it saves.
 _MOST_GROWTH, _MOST_GROWTH_IN_CONTEXTS = 2048, 32
 # In positions: short sequences are packed up to this, or to what keeps the device busy.
-_PACKED_ON_ACCELERATOR = 512
-# A CPU's attention skips what a mask hides, so a longer tree costs no more for each token.
-_PACKED_ON_CPU = 1024
-# For that reason, its trees grow by this many times the prefix that their sequences share.
-_GROWTH_IN_PREFIXES_ON_CPU = 4
+_PACKED_ON_ACCELERATOR, _PACKED_ON_CPU = 512, 1024
 # Another width is another compilation, so it must save this many busy passes' worth of padding.
 _PASSES_PER_COMPILATION = 8
 
@@ -54,24 +51,38 @@ class Pass(NamedTuple):
     tree: Tree | None = None
 
 
+class _Policy(NamedTuple):
+    """How a kind of device likes its trees."""
+
+    least_width: int
+    growth: int
+    """A tree exceeds its largest family by this many times the prefix that neighbours share."""
+    pack: Callable[[Sequence[Family], int], Iterable[list[Term]]]
+
+
+def _policy(config: ModelConfig) -> _Policy:
+    if devices.has_accelerator():
+        return _Policy(min(devices.busy_positions(config), _PACKED_ON_ACCELERATOR), 1, _fill)
+    # A CPU's attention skips what a mask hides, so a longer tree costs no more for each token.
+    tightest = partial(_tightest, saturating=devices.saturating_positions(config))
+    return _Policy(_PACKED_ON_CPU, 4, tightest)
+
+
 def packed(config: ModelConfig, terms: Iterable[Term], device_count: int) -> list[Pass]:
     """Returns passes that hold all the terms, widest first, in few widths."""
-    families = list(_families(terms))
+    families, policy = list(_families(terms)), _policy(config)
     saturating, busy = devices.saturating_positions(config), devices.busy_positions(config)
-    is_cpu = not devices.has_accelerator()
-    least = _PACKED_ON_CPU if is_cpu else min(busy, _PACKED_ON_ACCELERATOR)
-    sizes = [max(_size(family), least) for family in families]
+    sizes = [max(_size(family), policy.least_width) for family in families]
     passes = []
     for bucket in planning.buckets(sizes):
         alike = [families[index] for index in sorted(bucket)]
         # Room for more than one is worth as much as neighbours share, such as a task's shots.
         shared = [common_prefix(one[-1].ids, other[0].ids) for one, other in pairwise(alike)]
-        room = median_low(shared or [0]) * (_GROWTH_IN_PREFIXES_ON_CPU if is_cpu else 1)
+        room = median_low(shared or [0]) * policy.growth
         wanted = max(map(_size, alike)) + min(room, _MOST_GROWTH)
         each_device = ceil_div(_size(list(chain(*alike))), device_count)
         width = planning.causal_width(min(max(wanted, sizes[bucket[0]]), each_device), saturating)
-        groups = _tightest(alike, width, saturating) if is_cpu else list(_fill(alike, width))
-        trees = list(map(_tree, groups))
+        trees = list(map(_tree, policy.pack(alike, width)))
         if all(each.width == max(len(term.ids) for term in each.terms) for each in trees):
             # None branches, and plain causal attention has a faster kernel.
             trees = [each._replace(tree=None) for each in trees]

@@ -20,7 +20,8 @@ from dlmjax.models.config import ModelConfig
 from dlmjax.models.weights import Weights, assemble, random_weights
 from dlmjax.progress import say, track
 from dlmjax.runtime import devices
-from dlmjax.runtime.model import Model, load
+from dlmjax.runtime.loading import load
+from dlmjax.runtime.model import Model
 from dlmjax.training import alphabet, rollouts
 from dlmjax.training.corpus import Examples, Splits, Stream, encode, generate, make_splits
 from dlmjax.training.losses import example_loss

@@ -8,7 +8,8 @@ from dlmjax.grading.countdown import Countdown
 from dlmjax.grading.final_answers import last_box, stated_answers
 from dlmjax.grading.puzzle import Puzzle
 from dlmjax.methods.sampling import SHORT_LENGTH, llada_setting
-from dlmjax.runtime.model import Model, load
+from dlmjax.runtime.loading import load
+from dlmjax.runtime.model import Model
 from dlmjax.tasks.steps import plain_steps
 from dlmjax.tasks.wording import COMPACT, SMALL_LENGTHS
 from dlmjax.training.examples import SmallProblem
