@@ -236,6 +236,7 @@ class Sized(Running):
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluate(Sized):
+    task: str | None = _problems(None, f"{TASK_HELP} Default: linked_sums for the small models.")
     model: tuple[str, ...] = _model((), f"One or more models, each {MODEL_HELP}.")
     script: str | None = _method(None, "A Python file whose METHODS are run, in place of --model.")
     samples: int = _method(1, "Samples a problem. More than one add a vote and an oracle.")
@@ -313,6 +314,7 @@ DEFAULT_METHODS = (
     *("above", "stitch", "solver_alone"),
 )
 SEARCHES = ("beam", "dvts", "smc", "schedule_vote", "repair")
+BEST_SEARCH = "repair"
 SOLVER_SEARCHES = ("ar_beam", "ar_dvts", "ar_smc")
 STITCH_METHODS = (*DEFAULT_METHODS, "solver_vote", "rsd", *SEARCHES, *SOLVER_SEARCHES)
 TIMED_METHODS = ("stitch", "single", "solver_alone")
@@ -324,8 +326,8 @@ EXPLORING = ("samples", "block_length", "whole_canvas", *BACKBONE_SAMPLING)
 
 @dataclass(frozen=True, kw_only=True)
 class Stitch(_Paper, Sized):
-    task: str | None = _problems(None, f"{TASK_HELP} Default: gsm8k, or countdown4 for small.")
-    limit: int | None = _problems(None, "Use the first N problems. Default: all, or 200 for small.")
+    task: str | None = _problems(None, f"{TASK_HELP} Default: gsm8k, or linked_sums for small.")
+    limit: int | None = _problems(None, "Use the first N problems. Default: all, or 60 for small.")
     prompts: str | None = _problems(None, "A JSON file of other wording.", is_free=True)
     backbone: str = _model(
         "llada",
@@ -339,7 +341,8 @@ class Stitch(_Paper, Sized):
     rollouts: str | None = _model(None, "A file of traces made elsewhere, for the backbone's.")
     methods: tuple[str, ...] = _method(
         (),
-        f"Any of {', '.join(STITCH_METHODS)}. Default: up to {DEFAULT_METHODS[-1]}.",
+        f"Any of {', '.join(STITCH_METHODS)}. Default: up to {DEFAULT_METHODS[-1]}, and "
+        f"{BEST_SEARCH} for small.",
         is_free=True,
     )
     samples: int = _method(4, "N, the rollouts for each problem and seed.", "paper")
@@ -360,7 +363,7 @@ class Stitch(_Paper, Sized):
     )
     length: int | None = _sampling(
         None,
-        "Tokens a rollout; in a run without any, --solver_length. Default: 512, or 64 for small.",
+        "Tokens a rollout; in a run without any, --solver_length. Default: 512, or 96 for small.",
         "paper",
     )
     solver_length: int | None = _sampling(

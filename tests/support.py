@@ -23,7 +23,9 @@ from dlmjax.settings import Stitch
 ROOT = Path(__file__).parent.parent
 GOLDEN = Path(os.environ.get("DLMJAX_GOLDEN") or ROOT / "tests" / "golden")
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
-SMALL_STITCH = Stitch(models="small", limit=5, samples=2, seeds=(1, 2), cache="none")
+SMALL_STITCH = Stitch(
+    models="small", task="countdown4", limit=5, samples=2, seeds=(1, 2), cache="none"
+)
 
 TINY = ModelConfig(
     vocab_size=24,

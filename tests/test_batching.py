@@ -144,6 +144,7 @@ def test_idle_slots_are_given_up_and_no_token_changes(monkeypatch):
     )
     runs = [model.generate([[3]], sampler, samples=32)[0]]
     monkeypatch.setattr(autoregressive_slots, "_PASSES_BEFORE_SHRINKING", 1)
+    monkeypatch.setattr(autoregressive_slots, "_WASTE_BEFORE_SHRINKING_ON_CPU", 1)
     runs += model.generate([[3]], sampler, samples=32)
     assert list(map(outcome, runs[0])) == list(map(outcome, runs[1]))
     assert min(len(generation.ids) for generation in runs[0]) in range(4, 7)
@@ -165,7 +166,8 @@ def test_ever_smaller_batches_reuse_programs_until_their_waste_would_pay_for_oth
     for count in (20, 13, 7, 2):
         borrowed = model.generate(prompts[:count], sampler)
         counts.add(len(model.programs))
-    assert len(counts) == 1
+    list(model.stream_samples([Request(prompts[0], [(0, 0)])], sampler, is_round=True))
+    assert counts == {len(model.programs)}
 
     monkeypatch.setattr(layout_history, "_COMPILATION_ON_CPU", 1)
     monkeypatch.setattr(layout_history, "_COMPILATION_ON_ACCELERATOR", 1)

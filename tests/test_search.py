@@ -42,7 +42,7 @@ class Script:
         self.tokenizer = Setup(TASK, DataFiles()).prompter(LLADA).tokenizer
         monkeypatch.setattr(dlmjax.Model, "from_checkpoint", lambda *_: self)
 
-    def stream_samples(self, requests, sampler, batch_size, pause):
+    def stream_samples(self, requests, sampler, batch_size, pause, is_round):
         self.samplers.append(sampler)
         yield [
             (index, sample, self.generation(request.prompt, number, sampler, pause))

@@ -1,6 +1,6 @@
 """Evaluates any model on any task, over a grid of sampler settings, or your own methods.
 
-  dlmjax evaluate --model=small-llada --task=countdown4 --limit=50 --threshold=0.5,0.9
+  dlmjax evaluate --model=small-llada --limit=50 --threshold=0.5,0.9
   dlmjax evaluate --model=Qwen/Qwen2.5-7B --task=gsm8k --shots=5 --nochat
   dlmjax evaluate --task=gsm8k --script=mine.py --slurm --shards=8
 

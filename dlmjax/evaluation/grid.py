@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import product
 
 from dlmjax import methods, own_source
+from dlmjax.checkpoints.checkpoint import open_checkpoint
 from dlmjax.errors import DlmjaxError, require, require_type
 from dlmjax.evaluation.experiment import Experiment
 from dlmjax.evaluation.graph import Graph
@@ -21,6 +22,7 @@ from dlmjax.runtime import devices
 from dlmjax.settings import SAMPLER_FLAGS, Evaluate
 from dlmjax.tasks.catalogue import task_named
 from dlmjax.tasks.task import DataFiles, Task
+from dlmjax.tasks.wording import SMALL_TASK
 
 _MOST_SETTINGS = 1000
 
@@ -44,6 +46,13 @@ def experiment(settings: Evaluate) -> Experiment:
     return of_methods(settings, task, script["METHODS"], stop, script.get("CONTROLS", ()))
 
 
+def _default_task(settings: Evaluate) -> str | None:
+    if settings.data:
+        return "custom"
+    known = [open_checkpoint(model).trained_tasks or () for model in settings.model]
+    return SMALL_TASK if known and all(SMALL_TASK in each for each in known) else None
+
+
 def of_methods(
     settings: Evaluate,
     task: Task | str | None,
@@ -52,7 +61,7 @@ def of_methods(
     controls: Collection[str] = (),
 ) -> Experiment:
     """Returns an experiment of these rows, or else of the settings' grid."""
-    task = task or settings.task or ("custom" if settings.data else None)
+    task = task or settings.task or _default_task(settings)
     require(task, "give --task, or --data for a file of questions and answers")
     require_type("task", task, str, Task)
     task = task if isinstance(task, Task) else task_named(str(task))

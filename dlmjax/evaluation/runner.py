@@ -104,6 +104,8 @@ class Runner:
 
     def _run(self, attempts: Sequence[tuple[Node, Attempt]]) -> Iterator[list[tuple[Node, Answer]]]:
         last_run: dict[object, int] = {}
+        has_many_problems = len({attempt.number for _, attempt in attempts}) > 1
+        generate = partial(_generate, batch_size=self._batch_size, is_round=has_many_problems)
         for node, attempt in attempts:
             self._start(node, attempt)
         for turn in count():
@@ -114,11 +116,7 @@ class Runner:
             key = min(self._queues, key=lambda key: last_run.get(key, -1))
             last_run[key], asked = turn, self._queues.pop(key)
             _, first = asked[0]
-            serve = (
-                partial(_generate, batch_size=self._batch_size)
-                if isinstance(first, GenerationRequest)
-                else _score
-            )
+            serve = generate if isinstance(first, GenerationRequest) else _score
             served = serve(self._models[first.model], asked)
             for jobs in served:
                 for job in jobs:
@@ -189,7 +187,9 @@ class Runner:
         self._finished.append((job.node, record))
 
 
-def _generate(model: runtime.Model, asked: _Asked, batch_size: int | None) -> Iterator[list[_Job]]:
+def _generate(
+    model: runtime.Model, asked: _Asked, batch_size: int | None, is_round: bool
+) -> Iterator[list[_Job]]:
     """Yields the jobs whose requests each chunk of passes has completed."""
     pools: dict[object, list[tuple[_Job, GenerationRequest, int]]] = defaultdict(list)
     for job, request in asked:
@@ -199,7 +199,9 @@ def _generate(model: runtime.Model, asked: _Asked, batch_size: int | None) -> It
     for own in samples:
         first, draws = own[0][1], [request.draws[number] for _, request, number in own]
         requests.append(runtime.Request(first.prompt, draws, first.length, first.after))
-    chunks = model.stream_samples(requests, first.sampler, batch_size=batch_size, pause=first.pause)
+    chunks = model.stream_samples(
+        requests, first.sampler, batch_size=batch_size, pause=first.pause, is_round=is_round
+    )
     for chunk in chunks:
         completed = []
         for index, sample, generation in chunk:

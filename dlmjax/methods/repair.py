@@ -2,12 +2,14 @@
 
 from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Real
-from typing import ClassVar, Self
+from typing import Self
 
 from dlmjax.decoding.samplers import Autoregressive, Diffusion
 from dlmjax.errors import require, require_count
 from dlmjax.methods.attempt import Attempt, TooLongError
 from dlmjax.methods.method import ModelName
+from dlmjax.methods.prompts import Prompter
+from dlmjax.methods.sampling import Sampling
 from dlmjax.methods.search import Guided, require_diffusion
 from dlmjax.methods.setup import Setup
 from dlmjax.methods.steps import StepWriter, whole_steps
@@ -18,8 +20,6 @@ from dlmjax.settings import REPAIR_ROUNDS
 @dataclass(frozen=True)
 class Repair(Guided):
     """The solver rewrites the first step under `delta`, and diffusion goes on from there."""
-
-    default_temperature: ClassVar[float] = 0.0
 
     solver: ModelName
     _: KW_ONLY
@@ -36,6 +36,10 @@ class Repair(Guided):
         require_diffusion(setup, self.model)
         Autoregressive().fit(setup.checkpoint(self.solver).config, self.solver)
         return super().prepared(setup)
+
+    def default_sampling(self, prompter: Prompter) -> Sampling:
+        """Greedy and careful: a reward model misses some errors, so it pays to make few."""
+        return Sampling(temperature=0).resolved(prompter).careful()
 
     async def answer(self, attempt: Attempt) -> Answer:
         [draft] = await attempt.generate(self.model, self.prompt, self.sampler, as_pool=True)

@@ -19,10 +19,11 @@ REASONING_LENGTH = 4096
 _LLADA_BY_TASK = {"gsm8k": (0.7, 1.7), "math500": (0.7, 0.8), "minerva_math": (0.7, 0.8)}
 _LLADA_OTHERWISE = (0.9, 0.7)
 _LLADA_TOP_P = 0.9
-# Ours, from the validation problems: stitching is as accurate as at 0.7, in far fewer steps.
-_SMALL_LLADA_BY_TASK = {"countdown4": (0.5, 1.7)}
+# Ours. At the authors' low temperatures a small model's rollouts are nearly all the same.
+_SMALL_LLADA = (0.5, 1.7)
 _LLADA2_THRESHOLD = 0.95
 _BLOCK_LENGTH = 32
+_CAREFUL_THRESHOLD = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +61,12 @@ class Sampling(SamplerFlags):
             defaults = replace(defaults, cache="none")  # Their authors use no stale cache.
         return replace(defaults, **flags.given(*vars(flags)))
 
+    def careful(self) -> "Sampling":
+        """Raises any threshold to suit a lone rollout, whose errors no other makes up for."""
+        if self.threshold is None:
+            return self
+        return replace(self, threshold=max(self.threshold, _CAREFUL_THRESHOLD))
+
     def sampler(self, prompter: Prompter) -> Sampler:
         """Returns the family's own sampler, ending with its text."""
         return self.resolved(prompter).build(prompter.checkpoint.config)
@@ -67,7 +74,7 @@ class Sampling(SamplerFlags):
 
 def llada_setting(task: str, *, is_small: bool) -> tuple[float, float]:
     """Returns LLaDA's default threshold and temperature for a task."""
-    return (_SMALL_LLADA_BY_TASK if is_small else _LLADA_BY_TASK).get(task, _LLADA_OTHERWISE)
+    return _SMALL_LLADA if is_small else _LLADA_BY_TASK.get(task, _LLADA_OTHERWISE)
 
 
 def has_no_blocks(config: ModelConfig) -> bool:

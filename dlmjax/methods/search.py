@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import ClassVar, Self
+from typing import Self
 
 from dlmjax.decoding.samplers import Diffusion, Pause, Sampler
 from dlmjax.errors import require_choice, require_count
@@ -55,8 +55,6 @@ def require_diffusion(setup: Setup, model: str) -> None:
 class Guided(Method):
     """A method in which a scorer judges a model's steps as they are written."""
 
-    default_temperature: ClassVar[float] = SEARCH_TEMPERATURE
-
     model: ModelName
     scorer: ModelName | Scorer
     _: KW_ONLY
@@ -67,16 +65,16 @@ class Guided(Method):
 
     def prepared(self, setup: Setup) -> Self:
         require_steps(setup.task)
-        prompter, sampling = (
-            setup.prompter(self.model),
-            Sampling(temperature=self.default_temperature),
-        )
-        sampler = self.sampler or sampler_in_blocks(sampling, prompter)
+        prompter = setup.prompter(self.model)
+        sampler = self.sampler or sampler_in_blocks(self.default_sampling(prompter), prompter)
         # A plan cannot be graded, so the search is over the program.
         prompt = "alone" if prompter.template(self.prompt).is_plan else self.prompt
         Sample(self.model, sampler, prompt=prompt).prepared(setup)
         score_prompt = scoring_prompt(setup, self.scorer, self.score_prompt)
         return replace(self, sampler=sampler, prompt=prompt, score_prompt=score_prompt)
+
+    def default_sampling(self, prompter: Prompter) -> Sampling:
+        return Sampling(temperature=SEARCH_TEMPERATURE)
 
     async def scored(self, attempt: Attempt, answer: Answer, steps: list[Step]) -> list[Step]:
         """Returns the steps with their scores, or as they are if the scorer cannot read them."""

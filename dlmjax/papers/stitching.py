@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from dlmjax import methods
+from dlmjax.checkpoints.checkpoint import open_checkpoint
 from dlmjax.decoding.draws import Draw
 from dlmjax.decoding.samplers import Autoregressive, Stop
 from dlmjax.errors import require
@@ -29,6 +30,7 @@ from dlmjax.papers.models import STITCHING, choose_models, full_name
 from dlmjax.runtime import devices
 from dlmjax.settings import (
     BACKBONE_SAMPLING,
+    BEST_SEARCH,
     DEFAULT_METHODS,
     SEARCHES,
     SOLVER_SEARCHES,
@@ -38,16 +40,16 @@ from dlmjax.settings import (
 from dlmjax.tasks.catalogue import task_named
 from dlmjax.tasks.generations import read_rollouts
 from dlmjax.tasks.task import DataFiles
-from dlmjax.tasks.wording import Template, read_wording
+from dlmjax.tasks.wording import SMALL_TASK, Template, read_wording
 
-_SMALL_TASK, _SMALL_LIMIT = "countdown4", 200
-_SINGLE_THRESHOLD = 0.9
+# The small models' default numbers of problems, which take a laptop about two minutes.
+_SMALL_LIMITS = {"countdown4": 200, "linked_sums": 60}
 
 
 def resolve(settings: Stitch) -> Stitch:
     """Fills in the defaults that need no checkpoint."""
     models, _ = choose_models(settings.models)
-    task = task_named(settings.task or ("gsm8k" if models == "paper" else _SMALL_TASK))
+    task = task_named(settings.task or ("gsm8k" if models == "paper" else SMALL_TASK))
     is_code = models == "paper" and task.is_code
     named = functools.partial(full_name, sets=STITCHING, chosen=models)
     return replace(
@@ -109,6 +111,14 @@ class Protocol:
             **{name: getattr(settings, name) for name in BACKBONE_SAMPLING},
         ).resolved(prompter)
 
+    def default_methods(self) -> tuple[str, ...]:
+        """Returns the paper's rows, and with a small backbone the best search too.
+
+        A search holds three models in memory at once, which a device may not do for large ones.
+        """
+        is_small = not self.given and open_checkpoint(self.settings.backbone).trained_tasks
+        return (*DEFAULT_METHODS, BEST_SEARCH) if is_small else DEFAULT_METHODS
+
     def prompt(self, name: str, model: str) -> str | Template:
         is_refused = self.wording and self.setup.prompter(model).is_small
         require(not is_refused, f"{model} knows only its own prompts, not --prompts")
@@ -122,9 +132,7 @@ class Protocol:
 
     def single(self) -> Method:
         """Returns one rollout: that of the paper's baseline, or else the first of the pool."""
-        sampling = self.sampling
-        if self.settings.separate_single and sampling.threshold is not None:
-            sampling = replace(sampling, threshold=max(sampling.threshold, _SINGLE_THRESHOLD))
+        sampling = self.sampling.careful() if self.settings.separate_single else self.sampling
         return self._explored(sampling, 1, self._graded_prompt)
 
     def scored(self) -> Method:
@@ -183,11 +191,8 @@ class Protocol:
         )
 
     def repaired(self) -> Method:
-        guided, delta, rounds = (
-            self._guided(self.sampling),
-            self.settings.delta,
-            self.settings.repair_rounds,
-        )
+        guided = self._guided(replace(self.sampling.careful(), temperature=0))
+        delta, rounds = self.settings.delta, self.settings.repair_rounds
         return methods.Repair(**guided, solver=self.solver, delta=delta, rounds=rounds)
 
     @property
@@ -227,7 +232,7 @@ def experiment(settings: Stitch) -> Experiment:
         asked |= {"stitch", "solver_alone"}  # They set its budget.
     if settings.budget and settings.methods and settings.spending.amount in protocol.rows:
         asked.add(str(settings.spending.amount))
-    unasked = () if settings.methods else DEFAULT_METHODS
+    unasked = () if settings.methods else protocol.default_methods()
     wanted = [name for name in protocol.rows if name in asked or name in unasked]
     if {*wanted} <= {"no_evidence", "solver_alone", "rsd", *SOLVER_SEARCHES}:
         protocol.solver_length = settings.solver_length or settings.length
@@ -286,8 +291,8 @@ def _protocol(settings: Stitch) -> Protocol:
         )
         given = methods.Given.of(groups, are_plans=task.style == "plan")
         return Protocol(settings, Setup(task, files, problems=problems[: settings.limit]), given)
-    is_abridged = task.name == _SMALL_TASK and settings.models == "small" and not settings.data
-    limit = settings.limit or (_SMALL_LIMIT if is_abridged else None)
+    is_abridged = settings.models == "small" and not settings.data
+    limit = settings.limit or (_SMALL_LIMITS.get(task.name) if is_abridged else None)
     return Protocol(settings, Setup(task, files, limit))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from dlmjax.papers.exhibit import Exhibit, Row, Settings, row
 from dlmjax.settings import Stitch
+from dlmjax.tasks.wording import SMALL_TASK
 
 _TASKS: dict[str, Settings] = {
     "HumanEval": {"task": "humaneval"},
@@ -17,7 +18,7 @@ _TASKS: dict[str, Settings] = {
     "MATH500": {"task": "math500"},
     "Countdown": {"task": "countdown_3to4", "limit": 256},
 }
-SMALL_COLUMNS = {"countdown4": {"task": "countdown4"}}
+SMALL_COLUMNS = {SMALL_TASK: {"task": SMALL_TASK}}
 _MATHS = ("GSM8K", "MATH500")
 
 _ALWAYS = (
@@ -184,7 +185,7 @@ EXHIBITS = {
             ("Countdown is the first 256 problems; the authors' code reads d1's own file of 256.",),
         ),
         columns=_at_lengths({name: _TASKS[name] for name in (*_MATHS, "Countdown")}, 256, 512),
-        small_columns=_at_lengths(SMALL_COLUMNS, 64, 128),
+        small_columns=_at_lengths(SMALL_COLUMNS, 96, 128),
     ),
     "stitch-table8": _exhibit(
         "Stitching against speculative decoding",

@@ -90,11 +90,11 @@ def lay_out(
     """Chooses the layout of the slots for a bucket of requests, within the free memory.
 
     Several requests may take one that has run before with the same `compiled_in`. A lone request
-    never does, since its latency is what counts.
+    does so only as a round of a larger job, since otherwise its latency is what counts.
     """
     demand = _demand(engine, sampler_length, requests)
     best = _best_layout(engine, demand, batch_size)
-    if len(requests) == 1:
+    if len(requests) == 1 and not engine.is_round:
         return best
 
     def extra_flops(earlier: Layout) -> float:

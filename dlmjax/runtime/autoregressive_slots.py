@@ -15,7 +15,7 @@ from dlmjax.decoding.autoregressive import FEW_SLOTS, Group, Sample
 from dlmjax.decoding.packed_state import pack
 from dlmjax.decoding.samplers import Autoregressive
 from dlmjax.kernels.arrays import ceil_div
-from dlmjax.runtime import kept_caches, ledger, planning
+from dlmjax.runtime import devices, kept_caches, ledger, planning
 from dlmjax.runtime.autoregressive_keeping import Keeper, keeps_cache, settled_prompt
 from dlmjax.runtime.autoregressive_layout import lay_out
 from dlmjax.runtime.autoregressive_prefills import PrefillBatch, PrefillPlanner, Prompt
@@ -36,6 +36,8 @@ _TAKE = Program(chunks.take)
 
 # Fewer slots mean another compilation, which only a tail of this many passes or more repays.
 _PASSES_BEFORE_SHRINKING = 64
+# A CPU's passes may be so cheap that it also waits until idle slots have wasted this many FLOPs.
+_WASTE_BEFORE_SHRINKING_ON_CPU = 1e11
 # With this many slots or more, a token pass has enough rows for cuBLAS.
 _CUBLAS_SLOTS = 64
 
@@ -77,7 +79,7 @@ class AutoregressiveSlots(Slots):
         pool = kept_caches.pool_of(engine) if keeps else None  # The layout may have released it.
         self._keeper = pool and Keeper(engine, pool)
         self._planner = PrefillPlanner(engine, layout, requests, pool)
-        self._passes_since_prefill = 0
+        self._passes_since_prefill = self._idle_positions = 0
         self._prefills: deque[_Prefill] = deque()
 
     def run(self) -> Iterator[list[Finished]]:
@@ -95,7 +97,7 @@ class AutoregressiveSlots(Slots):
                 self._start((device, group, place), waiting.popleft())
         for batch in self._planner.batches(admitted):
             self._prefill(batch)
-        if not self._planner.waiting and self._passes_since_prefill >= _PASSES_BEFORE_SHRINKING:
+        if not self._planner.waiting and self._is_worth_shrinking():
             self._shrink()
 
     def advance(self) -> None:
@@ -106,6 +108,7 @@ class AutoregressiveSlots(Slots):
         self.state, passes = programs.fetch(packed).unpack()
         self.charge(served, seconds.result(), passes * served[0].size)
         self._passes_since_prefill += passes.max()
+        self._idle_positions += int(passes.max() * np.sum(~served))
 
     def settled(self, slot: Slot) -> tuple[np.ndarray, np.ndarray]:
         state, progress = self.state, self.jobs[slot].progress
@@ -202,6 +205,11 @@ class AutoregressiveSlots(Slots):
         while len(self._prefills) > most_left:
             served, seconds, positions = self._prefills.popleft()
             self.charge(served, seconds.result(), positions)
+
+    def _is_worth_shrinking(self) -> bool:
+        wasted = 2 * ledger.active_weights(self.engine.config) * self._idle_positions
+        has_wasted = devices.has_accelerator() or wasted >= _WASTE_BEFORE_SHRINKING_ON_CPU
+        return has_wasted and self._passes_since_prefill >= _PASSES_BEFORE_SHRINKING
 
     def _shrink(self) -> None:
         """Moves the busy groups to fewer slots, if enough of the others have fallen idle."""

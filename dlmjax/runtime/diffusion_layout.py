@@ -53,10 +53,10 @@ def lay_out(
     """Chooses the layout for a bucket of requests, within the free memory.
 
     Several requests may take one that has run before with the same `compiled_in`. A lone request
-    never does, since its latency is what counts.
+    does so only as a round of a larger job, since otherwise its latency is what counts.
     """
     best = _best_layout(engine, sampler, requests, batch_size)
-    if len(requests) == 1:
+    if len(requests) == 1 and not engine.is_round:
         return best
     rollouts = ceil_div(sum(map(len, requests)), engine.device_count)
 

@@ -21,6 +21,8 @@ class Engine(NamedTuple):
     """That of the activations and caches."""
     weights: Weights
     programs: Programs
+    is_round: bool = False
+    """Whether the call is one round of a larger job, so that its own latency does not count."""
 
     @property
     def device_count(self) -> int:

@@ -238,9 +238,13 @@ class Model:
         *,
         batch_size: int | None = None,
         pause: Pause | None = None,
+        is_round: bool = False,
     ) -> Iterator[list[Finished]]:
-        """Yields the samples that each chunk of passes has ended or paused."""
-        engine = self._engine(sampler.fit(self.config, self.name))
+        """Yields the samples that each chunk of passes has ended or paused.
+
+        As a round of a larger job, even a lone request may run in slots that are already compiled.
+        """
+        engine = self._engine(sampler.fit(self.config, self.name))._replace(is_round=is_round)
         if batch_size is not None:
             require_count("batch_size", batch_size)
         if pause is not None:

@@ -104,6 +104,8 @@ COMPACT: Wording = dict.fromkeys(("explore", "score", "alone"), Template("steps 
 
 SMALL_LENGTHS = {"countdown4": 64, "linked_sums": 96}
 """The canvas on which they learned to work out each task."""
+SMALL_TASK = "linked_sums"
+"""Their default task."""
 
 
 def plain_frame(style: Style) -> Template:

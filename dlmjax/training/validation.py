@@ -34,7 +34,8 @@ def step_auc(
 ) -> float:
     """Returns the chance that a right step of a real rollout outscores a wrong one."""
     traces, labels = [], []
-    for problem, rollout in zip(problems, _rollouts(explorer, task, problems), strict=True):
+    rollouts = _rollouts(explorer, task, problems, llada_setting(task, is_small=True))
+    for problem, rollout in zip(problems, rollouts, strict=True):
         steps = plain_steps(rollout)
         traces.append((COMPACT["score"].filled(problem.compact_prompt), steps))
         labels += WORKED_TASKS[task].check_steps(problem, steps)
@@ -43,13 +44,16 @@ def step_auc(
 
 
 def rollout_accuracy(explorer: Model, task: str, problems: Sequence[SmallProblem]) -> float:
-    """Returns how often one rollout is right, with the task's default sampler."""
-    results = zip(problems, _rollouts(explorer, task, problems), strict=True)
+    """Returns how often one rollout is right, with the stitching authors' sampler."""
+    rollouts = _rollouts(explorer, task, problems, llada_setting(task, is_small=False))
+    results = zip(problems, rollouts, strict=True)
     return sum(_is_right(*each, is_worked=True) for each in results) / len(problems)
 
 
-def _rollouts(explorer: Model, task: str, problems: Sequence[SmallProblem]) -> list[str]:
-    (threshold, temperature), length = llada_setting(task, is_small=True), SMALL_LENGTHS[task]
+def _rollouts(
+    explorer: Model, task: str, problems: Sequence[SmallProblem], setting: tuple[float, float]
+) -> list[str]:
+    (threshold, temperature), length = setting, SMALL_LENGTHS[task]
     sampler = presets.stitching(length=length, threshold=threshold, temperature=temperature)
     return [str(each.text) for [each] in explorer.generate(_explore_prompts(problems), sampler)]
 
