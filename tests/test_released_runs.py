@@ -1,4 +1,7 @@
-"""Run folders that release 0.1.0 made open whole, and are reused only when asked."""
+"""Run folders that release 0.1.0 made open whole, and are reused only when asked.
+
+Those named `resumable` are that release's code run on today's small models, with their flags.txt.
+"""
 
 import json
 import shutil
@@ -18,7 +21,7 @@ def released(tmp_path, monkeypatch):
     """Copies a released folder, in a process that can load no model."""
     monkeypatch.delattr(Model, "from_checkpoint")
     monkeypatch.chdir(tmp_path)
-    return lambda name: shutil.copytree(ROOT / "tests" / "formats" / f"{name}-1", tmp_path / "old")
+    return lambda name: shutil.copytree(ROOT / "tests" / "formats" / name, tmp_path / "old")
 
 
 def stored_rows(folder):
@@ -33,7 +36,7 @@ def assert_same_figures(rows, before, ignored=()):
 
 @pytest.mark.parametrize("command", ["stitch", "compute-match"])
 def test_it_opens_whole_without_a_flag_and_is_left_as_it_was(command, released, capsys):
-    folder = released(command)
+    folder = released(f"{command}-1")
     files = {path: path.read_bytes() for path in folder.iterdir()}
     assert main(["report", "old"]) == 0
     result = dlmjax.open_run("old")
@@ -48,7 +51,7 @@ def test_it_opens_whole_without_a_flag_and_is_left_as_it_was(command, released, 
 
 @pytest.mark.parametrize("command", ["stitch", "compute-match"])
 def test_it_resumes_only_with_the_flag_and_the_report_says_so(command, released, capsys):
-    before = stored_rows(folder := released(command))
+    before = stored_rows(folder := released(f"{command}-1-resumable"))
     flags = [command, "--flagfile=old/flags.txt", "--out=old"]
     assert main(flags) == 1
     assert "release 0.1.0" in capsys.readouterr().err
@@ -61,10 +64,19 @@ def test_it_resumes_only_with_the_flag_and_the_report_says_so(command, released,
     assert "kept from other code" in (folder / "report.html").read_text()
 
 
+@pytest.mark.parametrize("command", ["stitch", "compute-match"])
+def test_one_of_the_earlier_small_models_is_not_resumed_with_todays(command, released, capsys):
+    files = {path: path.read_bytes() for path in released(f"{command}-1").iterdir()}
+    assert main([command, "--flagfile=old/flags.txt", "--out=old", "--keep_records"]) == 1
+    assert "holds another run" in capsys.readouterr().err
+    assert all(path.read_bytes() == content for path, content in files.items())
+
+
 def test_it_is_reused_only_with_the_flag(released, capsys):
-    folder = released("stitch")
+    folder = released("stitch-1-resumable")
     flags = [
         "stitch",
+        "--task=countdown4",
         "--samples=2",
         "--limit=1",
         "--from_run=old",
@@ -85,7 +97,7 @@ def test_it_is_reused_only_with_the_flag(released, capsys):
 def test_the_flag_does_not_hand_its_records_to_another_model_or_other_problems(
     released, tmp_path, capsys
 ):
-    released("stitch")
+    released("stitch-1-resumable")
     edit_json(
         shutil.copytree(BUNDLED / "small-qwen", tmp_path / "edited") / "config.json", rope_theta=9.0
     )

@@ -9,6 +9,7 @@ from dlmjax.errors import require, require_count
 from dlmjax.methods.attempt import Attempt, TooLongError
 from dlmjax.methods.method import ModelName
 from dlmjax.methods.prompts import Prompter
+from dlmjax.methods.sample import Sample
 from dlmjax.methods.sampling import Sampling
 from dlmjax.methods.search import Guided, require_diffusion
 from dlmjax.methods.setup import Setup
@@ -72,6 +73,10 @@ class Repair(Guided):
 
     def describe(self) -> str:
         return f"a rollout, with the solver on steps under {self.delta:g}"
+
+    @property
+    def draws_randomly(self) -> bool:
+        return callable(self.scorer) or Sample(self.model, self.sampler).draws_randomly
 
     @property
     def _diffusion(self) -> Diffusion:
