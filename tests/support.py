@@ -18,13 +18,19 @@ from dlmjax.models.weights import random_weights
 from dlmjax.papers import compute_matching, stitching
 from dlmjax.papers.released import recognise
 from dlmjax.runs.folder import SUMMARY
-from dlmjax.settings import Stitch
+from dlmjax.settings import DEFAULT_METHODS, Stitch
 
 ROOT = Path(__file__).parent.parent
 GOLDEN = Path(os.environ.get("DLMJAX_GOLDEN") or ROOT / "tests" / "golden")
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMALL_STITCH = Stitch(
-    models="small", task="countdown4", limit=5, samples=2, seeds=(1, 2), cache="none"
+    models="small",
+    task="countdown4",
+    limit=5,
+    samples=2,
+    seeds=(1, 2),
+    cache="none",
+    methods=DEFAULT_METHODS,
 )
 
 TINY = ModelConfig(

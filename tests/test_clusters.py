@@ -28,6 +28,7 @@ EXPERIMENTS = {
         stitching.experiment,
         Stitch(
             models="small",
+            task="countdown4",
             limit=5,
             samples=2,
             length=32,

@@ -8,12 +8,14 @@ import pytest
 
 import dlmjax
 from dlmjax import DlmjaxError, Problem, methods
+from dlmjax.evaluation import grid
 from dlmjax.methods.setup import Setup
+from dlmjax.settings import Evaluate, Stitch
 from dlmjax.tasks.catalogue import task_named
 from dlmjax.tasks.linked_sums import LINKED_SUMS, LinkedSums, draw_problems
 from dlmjax.tasks.splits import SPLITS
 from dlmjax.tasks.task import DataFiles, Task
-from tests.support import ROOT
+from tests.support import GOLDEN, ROOT, run_experiment
 
 EXAMPLE = LinkedSums((22, 28, 83, 91, 83, 3, 33))
 
@@ -75,3 +77,19 @@ def test_a_small_model_reads_them_compactly_if_it_was_trained_on_them(knows_sums
     text = prompter.text(setup.problems[0], prompter.template("alone"))
     assert text == f"steps to {EXAMPLE.compact_prompt}"
     assert methods.Sample(str(folder)).prepared(setup).sampler.length == 96
+
+
+def test_it_is_the_default_task_of_the_small_models_alone():
+    assert grid.experiment(Evaluate(model="small-draft")).settings.task == "linked_sums"
+    with pytest.raises(DlmjaxError, match="give --task"):
+        grid.experiment(Evaluate(model=("small-draft", str(GOLDEN / "llada"))))
+
+
+def test_steps_matter_to_the_bundled_models_and_repair_mends_their_rollouts(tmp_path):
+    data = tmp_path / "validation.jsonl"
+    data.write_text("\n".join(map(json.dumps, LINKED_SUMS.rows("validation", 24))))
+    rows = ("single", "oracle", "no_evidence", "solver_alone", "repair")
+    settings = Stitch(models="small", data=data, methods=rows, out=tmp_path / "run")
+    found = {row["method"]: row["accuracy"] for row in run_experiment(settings)[1]["rows"]}
+    assert found["no_evidence"] < 0.2 < found["single"] < found["oracle"] < found["repair"]
+    assert min(found["repair"], found["solver_alone"]) > 0.9

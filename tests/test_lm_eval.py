@@ -221,7 +221,7 @@ def test_the_command_writes_results_resumes_and_keeps_them_from_other_runs(
         ("--tasks=lost", "cannot load lost"),
         ("--include_path=nowhere", "must be a folder"),
         ("--threshold=0.9", "only for diffusion"),
-        ("--length=512", "no room for a prompt"),
+        ("--length=768", "no room for a prompt"),
         ("--limit=0", "limit must be"),
         ("--limit=2.5", "limit must be"),
         ("--model=small-prm", "reward model"),

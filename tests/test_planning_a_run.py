@@ -39,7 +39,8 @@ def hub(tmp_path, monkeypatch):
 def test_a_dry_run_prints_the_plan(hub, capsys):
     assert main([*FLAGS, "--dry_run", "--latency", "--shard=2/2"]) == 0
     printed = capsys.readouterr().out
-    assert "Problems: 3 of countdown4, 2 of them in this shard." in printed
+    assert "Problems: 3 of linked_sums, 2 of them in this shard." in printed
+    assert "solver_alone, repair." in printed
     assert "solver: someone/solver, 11 MB in float32, 15.2 GB to download." in printed
     assert "Memory: at most 33 MB" in printed
     assert "--threshold=0.5" in printed

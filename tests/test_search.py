@@ -11,14 +11,15 @@ import dlmjax
 from dlmjax import DlmjaxError, Problem, Task, methods, presets
 from dlmjax.cli.main import main
 from dlmjax.cost import Cost
-from dlmjax.decoding.fill_rules import Quota
+from dlmjax.decoding.fill_rules import Quota, Threshold
 from dlmjax.evaluation.graph import Graph
 from dlmjax.methods.method import UnsuitableError
 from dlmjax.methods.setup import Setup
 from dlmjax.methods.steps import whole_steps
+from dlmjax.papers import stitching
 from dlmjax.runtime.generation import Generation
 from dlmjax.runtime.scoring import Scored
-from dlmjax.settings import SEARCHES
+from dlmjax.settings import SEARCHES, Stitch
 from dlmjax.tasks.catalogue import task_named
 from dlmjax.tasks.task import DataFiles
 from tests.stand_ins import stand_in
@@ -287,6 +288,15 @@ def test_the_stitch_command_runs_and_resumes_every_search(monkeypatch, tmp_path)
 
 def prepared(method, task="countdown4", problem=TASK.source[0]):
     return Graph(Setup(task_named(task), DataFiles(), problems=[problem]), "float32").node(method)
+
+
+def test_repair_is_by_default_greedy_and_careful_in_python_and_in_the_command():
+    [problem] = task_named("linked_sums").problems(DataFiles(), 1)
+    own = prepared(methods.Repair(LLADA, PRM, QWEN), "linked_sums", problem).method
+    row = stitching.experiment(Stitch(models="small", limit=1)).rows["repair"]
+    assert own.sampler == row.sampler
+    assert (row.sampler.fill, row.sampler.draw.temperature) == (Threshold(0.9), 0)
+    assert not row.draws_randomly
 
 
 def test_dream_searches_in_blocks_and_over_the_program_in_place_of_a_plan(tmp_path):

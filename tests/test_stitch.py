@@ -66,7 +66,8 @@ def test_the_command_summarises_a_finished_run_without_weights(
 ):
     folder = shutil.copytree(stitch_run[0], tmp_path / "run")
     monkeypatch.delattr(Model, "from_checkpoint")
-    flags = "--models=small --limit=5 --samples=2 --seeds=1,2 --cache=none"
+    flags = "--models=small --task=countdown4 --limit=5 --samples=2 --seeds=1,2 --cache=none"
+    flags += f" --methods={','.join(DEFAULT_METHODS)}"
     assert main(["stitch", *flags.split(), f"--out={folder}"]) == 0
     assert "backbone: small-llada" in capsys.readouterr().out
     assert json.loads((folder / "summary.json").read_text()) == stitch_run[1]
