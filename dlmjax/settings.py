@@ -327,7 +327,9 @@ EXPLORING = ("samples", "block_length", "whole_canvas", *BACKBONE_SAMPLING)
 @dataclass(frozen=True, kw_only=True)
 class Stitch(_Paper, Sized):
     task: str | None = _problems(None, f"{TASK_HELP} Default: gsm8k, or linked_sums for small.")
-    limit: int | None = _problems(None, "Use the first N problems. Default: all, or 60 for small.")
+    limit: int | None = _problems(
+        None, "Use the first N problems. Default: all, or for small 60 (countdown4: 200)."
+    )
     prompts: str | None = _problems(None, "A JSON file of other wording.", is_free=True)
     backbone: str = _model(
         "llada",
@@ -363,7 +365,8 @@ class Stitch(_Paper, Sized):
     )
     length: int | None = _sampling(
         None,
-        "Tokens a rollout; in a run without any, --solver_length. Default: 512, or 96 for small.",
+        "Tokens a rollout; in a run without any, --solver_length. Default: 512, or for small "
+        "96 (countdown4: 64).",
         "paper",
     )
     solver_length: int | None = _sampling(
@@ -371,14 +374,17 @@ class Stitch(_Paper, Sized):
     )
     block_length: int = _sampling(32, "Tokens a block.", "paper")
     temperature: float | None = _sampling(
-        None, "Default for LLaDA: 1.7 on gsm8k and small, 0.8 on MATH. Otherwise 0.7.", "code"
+        None,
+        "Default for LLaDA: 1.7 on gsm8k and small, 0.8 on MATH. Otherwise 0.7. repair is greedy.",
+        "code",
     )
     search_temperature: float = _sampling(
         SEARCH_TEMPERATURE, "The temperature of beam, dvts and smc.", "code"
     )
     threshold: float | None = _sampling(
         None,
-        "Default for LLaDA: 0.7 on gsm8k and MATH, 0.5 for small, else 0.9. LLaDA 2.0: 0.95.",
+        "Default for LLaDA: 0.7 on gsm8k and MATH, 0.5 for small, else 0.9. LLaDA 2.0: 0.95. "
+        "repair's is at least 0.9.",
         "code",
     )
     cache: str | None = _sampling(

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from dlmjax import Autoregressive, DlmjaxError, Draw, Request, Stop, presets
+from dlmjax.benchmarks.shapes import LLADA2_MINI
 from dlmjax.decoding.fill_rules import Quota
 from dlmjax.models.weights import assemble
 from dlmjax.runtime import (
@@ -120,9 +121,19 @@ def test_buckets_hold_every_sequence_with_bounded_padding():
 
 def test_buckets_merge_only_where_the_padding_is_cheap():
     sizes = [planning.RequestSize(prompt, 16, 2) for prompt in (20, 400, 30, 9000)]
-    assert planning.request_buckets(sizes, 0) == [[3], [1], [2, 0]]
-    assert planning.request_buckets(sizes, 4 * 370) == [[3], [1], [2, 0]]
-    assert planning.request_buckets(sizes, 4 * 370 + 1) == [[3], [1, 2, 0]]
+    assert planning.merged_buckets(sizes, int, 4 * 370) == [[3], [1], [2, 0]]
+    assert planning.merged_buckets(sizes, int, 4 * 370 + 1) == [[3], [1, 2, 0]]
+    sizes[0] = sizes[0]._replace(samples=64)  # The long prompt would get as many slots.
+    assert planning.merged_buckets(sizes, int, 4 * 370 + 1) == [[3], [1], [2, 0]]
+
+
+@pytest.mark.parametrize(
+    ("longest", "batch_size", "count"), [(900, None, 1), (900, 32, 2), (4000, None, 2)]
+)
+def test_merging_spares_the_memory_of_long_passes_and_of_a_batch_size(longest, batch_size, count):
+    engine = Engine("random", LLADA2_MINI, "bfloat16", {}, SimpleNamespace(devices=[0]))
+    jobs = [[SimpleNamespace(prompt=range(n), infill=None)] for n in [longest] + [100] * 15]
+    assert len(requests.buckets(engine, jobs, presets.llada2(length=256), batch_size)) == count
 
 
 def test_short_blocks_of_mixed_prompts_all_run_in_the_same_passes(monkeypatch):

@@ -19,7 +19,7 @@ from dlmjax.methods.steps import whole_steps
 from dlmjax.papers import stitching
 from dlmjax.runtime.generation import Generation
 from dlmjax.runtime.scoring import Scored
-from dlmjax.settings import SEARCHES, Stitch
+from dlmjax.settings import DEFAULT_METHODS, SEARCHES, Stitch
 from dlmjax.tasks.catalogue import task_named
 from dlmjax.tasks.task import DataFiles
 from tests.stand_ins import stand_in
@@ -297,6 +297,11 @@ def test_repair_is_by_default_greedy_and_careful_in_python_and_in_the_command():
     assert own.sampler == row.sampler
     assert (row.sampler.fill, row.sampler.draw.temperature) == (Threshold(0.9), 0)
     assert not row.draws_randomly
+
+
+def test_repair_is_no_default_row_where_the_backbone_has_no_blocks():
+    settings = Stitch(models="small", backbone="dream", length=100, limit=1)
+    assert tuple(stitching.experiment(settings).rows) == DEFAULT_METHODS
 
 
 def test_dream_searches_in_blocks_and_over_the_program_in_place_of_a_plan(tmp_path):

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 from dlmjax import methods
-from dlmjax.checkpoints.checkpoint import open_checkpoint
 from dlmjax.decoding.draws import Draw
 from dlmjax.decoding.samplers import Autoregressive, Stop
 from dlmjax.errors import require
@@ -112,12 +111,15 @@ class Protocol:
         ).resolved(prompter)
 
     def default_methods(self) -> tuple[str, ...]:
-        """Returns the paper's rows, and with a small backbone the best search too.
+        """Returns the paper's rows, and the best search for small models that write in blocks.
 
         A search holds three models in memory at once, which a device may not do for large ones.
         """
-        is_small = not self.given and open_checkpoint(self.settings.backbone).trained_tasks
-        return (*DEFAULT_METHODS, BEST_SEARCH) if is_small else DEFAULT_METHODS
+        if self.given or not self.sampling.block_length:
+            return DEFAULT_METHODS
+        models = self.settings.backbone, self.prm, self.solver
+        are_small = all(self.setup.prompter(model).is_small for model in models)
+        return (*DEFAULT_METHODS, BEST_SEARCH) if are_small else DEFAULT_METHODS
 
     def prompt(self, name: str, model: str) -> str | Template:
         is_refused = self.wording and self.setup.prompter(model).is_small

@@ -256,7 +256,7 @@ class Model:
         encoder = self._encoder._replace(config=engine.config)
         jobs = [make_jobs(*each, encoder, sampler, pause) for each in enumerate(requests)]
         endings = self._endings(engine.config, sampler.stop, pause.strings if pause else ())
-        for bucket in buckets(engine, jobs, sampler):
+        for bucket in buckets(engine, jobs, sampler, batch_size):
             yield from _slots(engine, endings, sampler, bucket, batch_size).run()
 
     def log_likelihood(

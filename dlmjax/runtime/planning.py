@@ -1,7 +1,7 @@
 """Chooses the shapes of compiled programs: few, and little padded."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -85,27 +85,38 @@ def reserved_length(own_length: int, sampler_length: int) -> int:
     return min(sampler_length, bucket_size(own_length, 4, least_step=_OWN_LENGTH_STEP))
 
 
-def request_buckets(sizes: Sequence[RequestSize], cheap_padding: int) -> list[list[int]]:
-    """Groups the indices of requests that can share a set of slots, longest prompt first.
+def request_buckets(sizes: Sequence[RequestSize]) -> list[list[int]]:
+    """Groups the indices of requests that can share a set of slots.
 
     A bucket's requests are alike in their whole length and in their new tokens. So a long prompt
-    with a short answer does not size the slots of short prompts with long answers. But a bucket
-    joins the one before if that adds under `cheap_padding` positions.
+    with a short answer does not size the slots of short prompts with long answers.
+    """
+    return [
+        [alike[at] for at in places]
+        for alike in buckets([each.prompt + each.new_tokens for each in sizes])
+        for places in buckets([sizes[index].new_tokens for index in alike])
+    ]
+
+
+def merged_buckets(
+    sizes: Sequence[RequestSize], slot_bytes: Callable[[int], int], cheap_bytes: float
+) -> list[list[int]]:
+    """Joins each of `request_buckets` to the one before, if that pads by under `cheap_bytes`.
+
+    `slot_bytes` gives the size of a slot of so many positions.
     """
 
-    def positions(bucket: list[int]) -> int:
+    def size(bucket: list[int]) -> int:
         prompts, new_tokens, samples = zip(*(sizes[index] for index in bucket), strict=True)
-        return (max(prompts) + max(new_tokens)) * sum(samples)
+        return slot_bytes(max(prompts) + max(new_tokens)) * max(samples) * len(bucket)
 
     found: list[list[int]] = []
-    for alike in buckets([each.prompt + each.new_tokens for each in sizes]):
-        for places in buckets([sizes[index].new_tokens for index in alike]):
-            own = [alike[at] for at in places]
-            apart = positions(found[-1]) + positions(own) if found else 0
-            if found and positions(found[-1] + own) - apart < cheap_padding:
-                own = found.pop() + own
+    for own in request_buckets(sizes):
+        if found and size(found[-1] + own) - size(found[-1]) - size(own) < cheap_bytes:
+            found[-1] += own
+        else:
             found.append(own)
-    return [sorted(each, key=lambda index: -sizes[index].prompt) for each in found]
+    return found
 
 
 def prefill_width(length: int, longest: int, saturating: int) -> int:

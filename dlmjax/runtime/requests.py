@@ -19,7 +19,7 @@ from dlmjax.runtime.prompts import Prompt, PromptEncoder
 
 Draws = Sequence[tuple[int, int]]
 
-# Two buckets become one if that pads their caches by at most this share of the weights' bytes.
+# Two buckets become one if that pads their slots by at most this share of the weights' bytes.
 _MOST_PADDING_TO_WEIGHTS = 1 / 4
 
 
@@ -71,8 +71,10 @@ def make_jobs(
     return [job._replace(after=after) for job in _fresh_jobs(index, ids, length, draws, pause)]
 
 
-def buckets(engine: Engine, jobs: list[list[Job]], sampler: Sampler) -> list[list[list[Job]]]:
-    """Groups the requests that can share a set of slots."""
+def buckets(
+    engine: Engine, jobs: list[list[Job]], sampler: Sampler, batch_size: int | None
+) -> list[list[list[Job]]]:
+    """Groups the requests that can share a set of slots, longest prompt first."""
     # Canvases have programs of their own, for each padded length.
     kinds: dict[int | None, list[list[Job]]] = defaultdict(list)
     for own in jobs:
@@ -89,21 +91,24 @@ def buckets(engine: Engine, jobs: list[list[Job]], sampler: Sampler) -> list[lis
             prompts = [len(job.context) for job, *_ in alike]
             new_tokens = [planning.reserved_length(job.room, sampler.length) for job, *_ in alike]
         sizes = list(map(planning.RequestSize, prompts, new_tokens, map(len, alike)))
-        grouped = planning.request_buckets(sizes, _cheap_cache_padding(engine, sampler))
-        found += [[alike[at] for at in each] for each in grouped]
+        # A batch size may be a promise, which a merged bucket could lack the memory to keep.
+        grouped = planning.request_buckets(sizes) if batch_size else _merged(engine, sampler, sizes)
+        found += [[alike[at] for at in sorted(own, key=lambda at: -prompts[at])] for own in grouped]
     return found
 
 
-def _cheap_cache_padding(engine: Engine, sampler: Sampler) -> int:
-    """Returns the cached positions of padding that cost less than a further bucket would.
-
-    With an exact cache a pass is mostly the fetching of weights, which each bucket does anew.
-    """
+def _merged(engine: Engine, sampler: Sampler, sizes: list[planning.RequestSize]) -> list[list[int]]:
+    """Returns few buckets where passes mostly fetch the weights, which each bucket does anew."""
+    config, dtype, is_diffusion = engine.config, engine.dtype, isinstance(sampler, Diffusion)
     if isinstance(sampler, Diffusion) and sampler.cache != "blocks":
-        return 0
-    config, dtype = engine.config, engine.dtype
+        return planning.request_buckets(sizes)
+
+    def slot_bytes(positions: int) -> int:
+        full_pass = is_diffusion * memory.pass_bytes(config, dtype, positions, predicted=0)
+        return memory.cache_bytes(config, dtype, positions) + full_pass
+
     weights = memory.weight_bytes(config, config.eight_bits or dtype) * engine.device_count
-    return int(_MOST_PADDING_TO_WEIGHTS * weights) // memory.cache_bytes(config, dtype, 1)
+    return planning.merged_buckets(sizes, slot_bytes, _MOST_PADDING_TO_WEIGHTS * weights)
 
 
 def _own_length(request: Request, sampler: Sampler) -> int:
