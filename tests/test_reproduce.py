@@ -151,7 +151,7 @@ def test_a_sweep_draws_one_pool_and_resumes(tmp_path, monkeypatch):
     assert main(command) == 0
     assert loaded == ["small-llada", "small-prm", *["small-qwen"] * 5]
     for samples in (1, 6):
-        folder = tmp_path / "runs" / f"stitch-countdown4-samples={samples}"
+        folder = tmp_path / "runs" / f"stitch-linked_sums-samples={samples}"
         rollouts = list(map(json.loads, (folder / "explore.jsonl").read_text().splitlines()))
         assert [len(rollout["ids"]) for rollout in rollouts] == [64] * samples
     table = (tmp_path / "stitch-table3.csv").read_text()

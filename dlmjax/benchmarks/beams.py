@@ -64,7 +64,7 @@ class Beam:
             phases.append(Phase(self.reward_config, scoring.flops, 1))
             cost += scoring
             if candidates := sum(map(len, step.forks)):
-                opening, rest = _generation_costs(self, step)
+                opening, rest = generation_costs(self, step)
                 passes = rest.passes // candidates
                 cached = self._cached_positions(step, candidates, passes)
                 phases.append(Phase(self.config, opening.flops, 1))
@@ -126,7 +126,7 @@ def _opening_cost(beam: Beam, prompt: int, written: int) -> Cost:
     return Cost(passes=1, positions=positions, flops=flops)
 
 
-def _generation_costs(beam: Beam, step: Step) -> tuple[Cost, Cost]:
+def generation_costs(beam: Beam, step: Step) -> tuple[Cost, Cost]:
     """Returns what a step's candidates add to their parents: first passes, and all else.
 
     A fork's own cost is that of its whole rollout, as if it had no siblings.
