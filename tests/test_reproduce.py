@@ -153,7 +153,7 @@ def test_a_sweep_draws_one_pool_and_resumes(tmp_path, monkeypatch):
     for samples in (1, 6):
         folder = tmp_path / "runs" / f"stitch-linked_sums-samples={samples}"
         rollouts = list(map(json.loads, (folder / "explore.jsonl").read_text().splitlines()))
-        assert [len(rollout["ids"]) for rollout in rollouts] == [64] * samples
+        assert [len(rollout["ids"]) for rollout in rollouts] == [96] * samples
     table = (tmp_path / "stitch-table3.csv").read_text()
     monkeypatch.delattr(Model, "from_checkpoint")
     assert main(command) == 0
