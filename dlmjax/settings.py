@@ -375,7 +375,8 @@ class Stitch(_Paper, Sized):
     block_length: int = _sampling(32, "Tokens a block.", "paper")
     temperature: float | None = _sampling(
         None,
-        "Default for LLaDA: 1.7 on gsm8k and small, 0.8 on MATH. Otherwise 0.7. repair is greedy.",
+        "Default for LLaDA: 1.7 on gsm8k, 0.8 on MATH, 2 for small. Otherwise 0.7. The searches "
+        "have their own.",
         "code",
     )
     search_temperature: float = _sampling(

@@ -10,14 +10,13 @@ import pytest
 
 import dlmjax
 from dlmjax.cli.main import main
-from dlmjax.files import read_json
 from dlmjax.grading.countdown import Countdown
 from dlmjax.grading.countdown_steps import check_steps
 from dlmjax.tasks.gym import GENERATORS
 from dlmjax.training import alphabet, corpus, examples, rollouts, train
 from dlmjax.training.recipes import RECIPES
 from dlmjax.training.validation import validate
-from dlmjax.training.worked_tasks import COUNTDOWN4, LINKED_SUMS, sum_drills
+from dlmjax.training.worked_tasks import COUNTDOWN4, LINKED_SUMS
 
 SOURCES = [examples.countdown_answers, COUNTDOWN4.traces, examples.sudoku_answers]
 
@@ -143,39 +142,6 @@ def test_a_recipe_has_fast_heads_and_streams_that_hold_its_sums(name):
             LINKED_SUMS.bare_answers,
         }:
             assert len(corpus.encode(first(source, 300), stream.width, set()).tokens) == 300
-
-
-def test_drills_are_solutions_cut_before_the_third_result():
-    drills = first(sum_drills, 90)
-    for problem, prompt, completion in drills:
-        assert (prompt + completion).endswith(":" + "\n".join(problem.steps()))
-        assert re.search(r"\nc=\d+\+\d+=$", prompt)
-    assert 50 < sum(bool(re.search(r"0[+=](\d+=)?$", each.prompt)) for each in drills) < 80
-
-
-def test_training_stops_at_the_first_check_that_reaches_its_mark(tmp_path, monkeypatch):
-    made = corpus.shard(sum_drills, 1, 144, set(), 0)
-    monkeypatch.setattr(train, "make_splits", lambda: {("linked_sums", "validation"): []})
-    monkeypatch.setattr(train, "generate", lambda *_: [made])
-    checked = []
-
-    def accuracy(model, *_):
-        checked.append(np.asarray(model.weights["head.weight"]).astype("bfloat16"))
-        return len(checked) / 4
-
-    monkeypatch.setattr(train, "rollout_accuracy", accuracy)
-    recipe = RECIPES["small-llada"]
-    recipe = replace(
-        recipe,
-        config=replace(recipe.config, layers=1, width=16, heads=2, kv_heads=2, head_width=8),
-        tasks=(),
-        start_from=None,
-        generated=(corpus.Generated(width=144, rows=1, mixture=()),),
-    )
-    train.train(recipe, tmp_path / "out")
-    saved = dlmjax.load(tmp_path / "out", dtype="bfloat16").weights["head.weight"]
-    assert len(checked) == 2 and np.array_equal(saved, checked[1])
-    assert read_json(tmp_path / "out" / "config.json")["dlmjax_training"]["steps"] == 10
 
 
 def test_an_explorer_of_the_wrong_kind_is_refused_at_once(tmp_path, capsys, monkeypatch):

@@ -14,14 +14,11 @@ from dlmjax.settings import setting
 class Options:
     model: str = setting(
         MISSING,
-        "small-qwen, small-dream, small-llada, small-prm or small-draft, or one that they start "
-        "from: small-base or small-llada-base.",
+        "small-qwen, small-dream, small-llada, small-prm, small-draft or small-base.",
     )
     out: str = setting(MISSING, "The folder to create.")
     start_from: str | None = setting(
-        None,
-        "A trained small-llada-base for small-llada, or small-base for small-qwen, small-dream and "
-        "small-prm.",
+        None, "A trained small-base, for small-qwen, small-dream and small-prm."
     )
     explorer: str = setting(
         "small-llada", "The model on whose rollouts small-prm and small-qwen are trained."

@@ -20,7 +20,7 @@ _LLADA_BY_TASK = {"gsm8k": (0.7, 1.7), "math500": (0.7, 0.8), "minerva_math": (0
 _LLADA_OTHERWISE = (0.9, 0.7)
 _LLADA_TOP_P = 0.9
 # Ours. At the authors' low temperatures a small model's rollouts are nearly all the same.
-_SMALL_LLADA = (0.5, 1.7)
+_SMALL_LLADA = (0.5, 2.0)
 _LLADA2_THRESHOLD = 0.95
 _BLOCK_LENGTH = 32
 _CAREFUL_THRESHOLD = 0.9

@@ -7,7 +7,7 @@ from dlmjax.models.config import ModelConfig
 from dlmjax.tasks.wording import SMALL_LENGTHS
 from dlmjax.training import alphabet, examples
 from dlmjax.training.corpus import Explored, Generated
-from dlmjax.training.worked_tasks import COUNTDOWN4, LINKED_SUMS, sum_drills
+from dlmjax.training.worked_tasks import COUNTDOWN4, LINKED_SUMS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,8 +21,6 @@ class Recipe:
     explored: tuple[Explored, ...] = ()
     """A reward model learns their steps' labels, and a solver to answer from them."""
     steps: int
-    stop_at: tuple[str, float] | None = None
-    """A task, and the share of right validation rollouts at which training stops early."""
     learning_rate: float = 3e-3
     start_from: str | None = None
     """The recipe whose weights this one starts from."""
@@ -47,10 +45,7 @@ _SUMS = Generated(
     width=144, rows=32, canvas=SMALL_LENGTHS["linked_sums"], mixture=((LINKED_SUMS.traces, 1.0),)
 )
 # Diffusion needs more examples, and room for canvases that are longer than usual.
-_SUMS_FOR_DIFFUSION = replace(_SUMS, width=176, rows=192)
-_SUMS_WITH_DRILLS = replace(
-    _SUMS_FOR_DIFFUSION, rows=384, mixture=((LINKED_SUMS.traces, 0.25), (sum_drills, 0.75))
-)
+_SUMS_FOR_DIFFUSION = replace(_SUMS, width=176, rows=64)
 _BARE_ANSWERS = Generated(
     width=72, rows=32, mixture=((COUNTDOWN4.bare_answers, 0.5), (LINKED_SUMS.bare_answers, 0.5))
 )
@@ -82,13 +77,6 @@ _BASE = Recipe(
     generated=(_SHORT_ANSWERS, _LONG_ANSWERS, _SUMS),
     steps=12_000,
 )
-_LLADA_BASE = Recipe(
-    family=LLADA,
-    config=replace(_CAUSAL, mask_id=alphabet.MASK_ID, qkv_bias=False),
-    tasks=_WORKED,
-    generated=(_COUNTDOWNS, _SUMS_FOR_DIFFUSION),
-    steps=8_000,
-)
 
 RECIPES = {
     "small-base": _BASE,
@@ -104,26 +92,22 @@ RECIPES = {
         _BASE,
         family=DREAM,
         config=replace(_CAUSAL, mask_id=alphabet.MASK_ID, shifted=True),
-        generated=(_SHORT_ANSWERS, _LONG_ANSWERS, replace(_SUMS_FOR_DIFFUSION, rows=64)),
+        generated=(_SHORT_ANSWERS, _LONG_ANSWERS, _SUMS_FOR_DIFFUSION),
         start_from="small-base",
     ),
-    "small-llada-base": _LLADA_BASE,
-    # The base never learns the last digit of c=a+b, which the drills teach. This stops while it
-    # still errs, since a testbed needs rollouts that can be bettered.
-    "small-llada": replace(
-        _LLADA_BASE,
-        generated=(_COUNTDOWNS, _SUMS_WITH_DRILLS),
-        steps=2_000,
-        stop_at=("linked_sums", 0.5),
-        learning_rate=7e-4,
-        start_from="small-llada-base",
+    "small-llada": Recipe(
+        family=LLADA,
+        config=replace(_CAUSAL, mask_id=alphabet.MASK_ID, qkv_bias=False),
+        tasks=_WORKED,
+        generated=(_COUNTDOWNS, _SUMS_FOR_DIFFUSION),
+        steps=20_000,
     ),
     "small-draft": Recipe(
         family=QWEN2,
         config=replace(_CAUSAL, width=128, layers=2, heads=2, kv_heads=2, mlp_width=256),
         tasks=_WORKED,
         generated=(_COUNTDOWNS, replace(_SUMS, rows=64)),
-        steps=6_000,
+        steps=16_000,
     ),
     "small-prm": Recipe(
         family=QWEN2_PRM,

@@ -1,6 +1,6 @@
 """Trains a small model, saves it in the hub's layout and scores it on the validation problems."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 from itertools import islice, product
 from pathlib import Path
@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax import nnx
 
 from dlmjax.checkpoints.checkpoint import TASKS_KEY, open_checkpoint
 from dlmjax.checkpoints.export import write_checkpoint
@@ -21,18 +20,13 @@ from dlmjax.models.weights import Weights, assemble, random_weights
 from dlmjax.progress import say, track
 from dlmjax.runtime import devices
 from dlmjax.runtime.loading import load
-from dlmjax.runtime.model import Model
 from dlmjax.training import alphabet, rollouts
-from dlmjax.training.corpus import Examples, Splits, Stream, encode, generate, make_splits
+from dlmjax.training.corpus import Examples, Stream, encode, generate, make_splits
 from dlmjax.training.losses import example_loss
 from dlmjax.training.recipes import Recipe
-from dlmjax.training.validation import rollout_accuracy, validate
+from dlmjax.training.validation import validate
 
 _REPORTS = 10
-# A recipe that stops early misses its learning rate's decay, so it keeps a moving average of its
-# weights, over about this many steps.
-_AVERAGED_STEPS = 100
-_STEPS_A_CHECK = 5
 
 
 class _Batch(NamedTuple):
@@ -52,7 +46,7 @@ def train(recipe: Recipe, out: Path, seed: int = 0) -> dict[str, float]:
     held_out = {problem.content for problems in splits.values() for problem in problems}
     corpus = generate(recipe.generated, recipe.steps, held_out, seed)
     corpus += _from_rollouts(recipe, held_out, seed)
-    weights, steps = optimise(recipe, weights, corpus, seed, _stop_rule(recipe, splits))
+    weights = optimise(recipe, weights, corpus, seed)
     write_checkpoint(
         out,
         recipe.family,
@@ -62,7 +56,7 @@ def train(recipe: Recipe, out: Path, seed: int = 0) -> dict[str, float]:
         {
             "eos_token_id": alphabet.END_ID,
             TASKS_KEY: list(recipe.tasks),
-            "dlmjax_training": {"steps": steps, "seed": seed, "device": devices.name()},
+            "dlmjax_training": {"steps": recipe.steps, "seed": seed, "device": devices.name()},
         },
     )
     model = load(out)
@@ -72,14 +66,8 @@ def train(recipe: Recipe, out: Path, seed: int = 0) -> dict[str, float]:
     }
 
 
-def optimise(
-    recipe: Recipe,
-    weights: Weights,
-    corpus: list[Examples],
-    seed: int,
-    is_done: Callable[[Weights], bool] | None,
-) -> tuple[Weights, int]:
-    """Returns the weights after steps on a random batch from every stream, and their number."""
+def optimise(recipe: Recipe, weights: Weights, corpus: list[Examples], seed: int) -> Weights:
+    """Returns the weights after the recipe's steps, each on a random batch from every stream."""
     optimiser = _optimiser(recipe, weights)
     streams = (*recipe.generated, *recipe.explored)
 
@@ -97,7 +85,6 @@ def optimise(
         return optax.apply_updates(weights, updates), state, loss
 
     corpus, state, losses = jax.device_put(corpus), optimiser.init(weights), []
-    average, blend = jax.tree.map(jnp.copy, weights), jax.jit(optax.incremental_update)
     for step in track(range(1, recipe.steps + 1), "training"):
         weights, state, loss = update(weights, state, draw(corpus, step))
         losses.append(loss)
@@ -105,27 +92,7 @@ def optimise(
             mean, losses = np.mean(jax.device_get(losses)), []
             require(np.isfinite(mean), f"the loss is {mean} at step {step}")
             say(f"step {step}: loss {mean:.4f}")
-        if is_done:
-            average = blend(weights, average, 1 / _AVERAGED_STEPS)
-            if step % _STEPS_A_CHECK == 0 and is_done(average):
-                return average, step
-    return weights, recipe.steps
-
-
-def _stop_rule(recipe: Recipe, splits: Splits) -> Callable[[Weights], bool] | None:
-    """Returns a test of whether weights have reached the recipe's `stop_at`."""
-    if recipe.stop_at is None:
-        return None
-    (task, least), config = recipe.stop_at, recipe.config
-    placeholder = random_weights(config, 0, devices.resolve_dtype(None))
-    ends = frozenset({alphabet.END_ID})
-    model = Model("the model in training", config, placeholder, alphabet.build_tokenizer(), ends)
-
-    def is_done(weights: Weights) -> bool:
-        nnx.update(model.module, nnx.state(assemble(config, weights)))
-        return rollout_accuracy(model, task, splits[task, "validation"]) >= least
-
-    return is_done
+    return weights
 
 
 def _optimiser(recipe: Recipe, weights: Weights) -> optax.GradientTransformation:

@@ -33,29 +33,16 @@ def step_auc(
     reward_model: Model, explorer: Model, task: str, problems: Sequence[SmallProblem]
 ) -> float:
     """Returns the chance that a right step of a real rollout outscores a wrong one."""
+    (threshold, temperature), length = llada_setting(task, is_small=True), SMALL_LENGTHS[task]
+    sampler = presets.stitching(length=length, threshold=threshold, temperature=temperature)
+    rollouts = explorer.generate(_explore_prompts(problems), sampler)
     traces, labels = [], []
-    rollouts = _rollouts(explorer, task, problems, llada_setting(task, is_small=True))
-    for problem, rollout in zip(problems, rollouts, strict=True):
-        steps = plain_steps(rollout)
+    for problem, [rollout] in zip(problems, rollouts, strict=True):
+        steps = plain_steps(str(rollout.text))
         traces.append((COMPACT["score"].filled(problem.compact_prompt), steps))
         labels += WORKED_TASKS[task].check_steps(problem, steps)
     scores = [score for trace in reward_model.score_all(traces) for score in trace or ()]
     return stats.auc(scores, labels)
-
-
-def rollout_accuracy(explorer: Model, task: str, problems: Sequence[SmallProblem]) -> float:
-    """Returns how often one rollout is right, with the stitching authors' sampler."""
-    rollouts = _rollouts(explorer, task, problems, llada_setting(task, is_small=False))
-    results = zip(problems, rollouts, strict=True)
-    return sum(_is_right(*each, is_worked=True) for each in results) / len(problems)
-
-
-def _rollouts(
-    explorer: Model, task: str, problems: Sequence[SmallProblem], setting: tuple[float, float]
-) -> list[str]:
-    (threshold, temperature), length = setting, SMALL_LENGTHS[task]
-    sampler = presets.stitching(length=length, threshold=threshold, temperature=temperature)
-    return [str(each.text) for [each] in explorer.generate(_explore_prompts(problems), sampler)]
 
 
 def _explore_prompts(problems: Sequence[SmallProblem]) -> list[str]:

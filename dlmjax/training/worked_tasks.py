@@ -55,23 +55,6 @@ def _sums(generator: np.random.Generator) -> Iterator[LinkedSums]:
     return linked_sums.draw_problems(int(generator.integers(2**62)))
 
 
-def sum_drills(generator: np.random.Generator) -> Iterator[Example]:
-    """Yields linked sums whose prompts run up to the result of c=a+b, often with a or b round.
-
-    The last digit of a sum of two uniform numbers is independent of each, so gradients cannot find
-    its operands. When one of them ends in 0 it is a copy of the other's, which they can.
-    """
-    for problem in _sums(generator):
-        rounded = [(0, 1), (2, 3), ()][generator.integers(3)]
-        numbers = (n - n % 10 if at in rounded else n for at, n in enumerate(problem.numbers))
-        drill = LinkedSums(tuple(numbers))
-        steps = drill.steps()
-        text, shown = "\n".join(steps), "\n".join(steps[:3]).rindex("=") + 1
-        yield Example(
-            drill, COMPACT["explore"].filled(drill.compact_prompt) + text[:shown], text[shown:]
-        )
-
-
 COUNTDOWN4 = WorkedTask("countdown4", _solved_countdowns, check_steps)
 LINKED_SUMS = WorkedTask("linked_sums", _solved_sums, LinkedSums.check_steps)
 WORKED_TASKS = {task.name: task for task in (COUNTDOWN4, LINKED_SUMS)}
