@@ -15,7 +15,7 @@ from dlmjax.evaluation.grades import IncompleteError
 from dlmjax.evaluation.identity import Description
 from dlmjax.evaluation.reuse import Reuse, find_reusable
 from dlmjax.evaluation.runner import Models, Runner, model_groups
-from dlmjax.evaluation.sizes import within_budget
+from dlmjax.evaluation.sizes import first_probes, within_budget
 from dlmjax.evaluation.store import Store
 from dlmjax.files import digest, user_path, write_text
 from dlmjax.interrupts import interruptible
@@ -23,6 +23,7 @@ from dlmjax.progress import say
 from dlmjax.runs import encoding
 from dlmjax.runs.finished import FinishedRun
 from dlmjax.runs.folder import (
+    CONFIG,
     EARLIER_SUMMARY,
     OUTCOMES,
     SUMMARY,
@@ -32,7 +33,7 @@ from dlmjax.runs.folder import (
     has_run,
     opened,
 )
-from dlmjax.runs.provenance import Provenance
+from dlmjax.runs.provenance import Provenance, differences
 from dlmjax.runs.records import ProblemRecord
 from dlmjax.runs.summary import AllOutcomes, Summary
 from dlmjax.runtime import devices, memory
@@ -42,16 +43,25 @@ from dlmjax.tasks.verdicts import require_grader
 Recogniser = Callable[[Run, Experiment], Mapping[str, Provenance]]
 """Says what the stages of a run of format 1 are."""
 
+_SIZING = ("budget", "calibration_problems", "max_size")
+
 
 class Execution:
     """An experiment and the folder that it goes into."""
 
     def __init__(
-        self, experiment: Experiment, recognise: Recogniser, earlier: Sequence[Path] = ()
+        self,
+        experiment: Experiment,
+        recognise: Recogniser,
+        earlier: Sequence[Path] = (),
+        owner: Path | None = None,
     ) -> None:
-        """It takes what it can from the `earlier` runs, as from `from_run`."""
+        """It takes what it can from the `earlier` runs, as from `from_run`.
+
+        A calibration's `owner` is the run that it serves.
+        """
         self.experiment, self.settings = experiment, experiment.settings
-        self._recognise, self._earlier = recognise, earlier
+        self._recognise, self._earlier, self._owner = recognise, earlier, owner
         self._problems = [
             encoding.decode({"problem": number} | problem.record(), ProblemRecord)
             for number, problem in enumerate(experiment.graph.setup.problems)
@@ -92,12 +102,16 @@ class Execution:
 
     def check_folder(self) -> None:
         """Refuses a folder that the run could not go into, as a job on another device sees it."""
-        opening = self._opening(self._reuse())
         if self._budget:  # The stages are not known before their sizes are.
-            opening = replace(opening, stages={})
+            opening = replace(self._opening(Reuse({}, {})), stages={})
+        else:
+            opening = self._opening(self._reuse())
         if self.settings.slurm:
             opening.config.identity.pop("device", None)
         opening.checked(self.folder)
+        if self._budget:
+            self._require_same_budget()
+            self._calibration(first_probes(self.experiment)).check_folder()
 
     @interruptible()
     def run(self) -> bool:
@@ -108,6 +122,7 @@ class Execution:
         if not (self.has_all_weights and (self.folder / SUMMARY).exists()):
             self.require_room()
         if self._budget:
+            self.check_folder()  # Calibrating takes long.
             self.experiment = experiment = within_budget(experiment, self._calibrate)
         reuse, share = self._reuse(), settings.share
         with opened(self.folder, self._opening(reuse), share) as run:
@@ -122,19 +137,40 @@ class Execution:
             with run.whole() as whole:
                 return self._conclude(whole)
 
+    def _require_same_budget(self) -> None:
+        stored = Run(self.folder).config.settings if has_run(self.folder) else {}
+        if stored.get("budget"):
+            old, new = ({n: each[n] for n in _SIZING} for each in (stored, vars(self.settings)))
+            require(
+                old == new,
+                f"{self.folder} holds another run: {differences(old, new)}. Choose another --out, "
+                f"and give --from_run={self.folder} to reuse what is unchanged",
+            )
+
     def _calibrate(self, probes: Experiment) -> Summary:
-        """Runs the probes of a budget, into a folder beside the run's. Each shard has its own."""
-        share, own = self.settings.share, self.settings.of_experiment()
-        folder = f"{self.folder.resolve()}-calibration" + f"-{share}" * (share.total > 1)
-        settings = Evaluate(
-            **{name: own[name] for name in ("task", "dtype", "batch_size", "time_limit")},
-            seeds=self.settings.seeds[:1],
-            unsafe_no_sandbox=self.settings.unsafe_no_sandbox,
-            keep_records=self.settings.keep_records,
-            out=folder,
+        calibration = self._calibration(probes)
+        calibration.run()
+        return FinishedRun(calibration.folder).summary
+
+    def _calibration(self, probes: Experiment) -> "Execution":
+        """Returns the run of a budget's probes, in a folder beside ours. Each shard has its own."""
+        settings, share = self.settings, self.settings.share
+        assert isinstance(settings, Sized)
+
+        def beside(folder: Path) -> Path:
+            return Path(f"{folder.resolve()}-calibration" + f"-{share}" * (share.total > 1))
+
+        earlier = [beside(each.folder) for each in self._others()]
+        if settings.spending.unit == "seconds":  # Another run's may be another device's.
+            earlier = []
+        shared = "task", "dtype", "batch_size", "time_limit", "unsafe_no_sandbox", "keep_records"
+        own = Evaluate(
+            **{name: getattr(settings, name) for name in shared},
+            seeds=settings.seeds[:1],
+            out=str(beside(self.folder)),
         )
-        Execution(replace(probes, settings=settings), self._recognise).run()
-        return FinishedRun(Path(folder)).summary
+        earlier = [folder for folder in earlier if (folder / CONFIG).exists()]
+        return Execution(replace(probes, settings=own), self._recognise, earlier, self.folder)
 
     def _run_models(self, run: Run, store: Store) -> None:
         experiment = self.experiment
@@ -167,14 +203,19 @@ class Execution:
     def _other_problems(self) -> str:
         return f"{self.folder} holds a run of other problems; choose another --out"
 
-    def _reuse(self) -> Reuse:
+    def _others(self) -> list[Run]:
+        """Opens the runs that may have answers to reuse."""
         named = [user_path(self.settings.from_run)] if self.settings.from_run else []
-        others = [Run(folder, self.settings.share) for folder in (*named, *self._earlier)]
+        return [Run(folder, self.settings.share) for folder in (*named, *self._earlier)]
+
+    def _reuse(self) -> Reuse:
+        others = self._others()
         for other in others:
             other.provenance = dict(other.provenance or self._recognise(other, self.experiment))
         reuse = find_reusable(self.experiment, self._problems, others)
-        if named and not reuse.answers:
-            say(f"Nothing in {named[0]} has the same problems, models and settings as this run.")
+        if self.settings.from_run and not reuse.answers:
+            named = others[0].folder
+            say(f"Nothing in {named} has the same problems, models and settings as this run.")
         return reuse
 
     def _opening(self, reuse: Reuse) -> Opening:
@@ -199,4 +240,4 @@ class Execution:
             versions={"dlmjax": dlmjax.__version__, "python": platform.python_version()}
             | libraries,
         )
-        return Opening(config, stages, settings.keep_records, released)
+        return Opening(config, stages, settings.keep_records, released, self._owner)

@@ -66,6 +66,18 @@ def with_sizes(experiment: Experiment) -> Experiment:
     return replace(experiment, rows=rows, extras=extras, baseline=baseline)
 
 
+def first_probes(experiment: Experiment) -> Experiment:
+    """Returns a budget's first calibration: each row that it sizes at 1, and the others whole."""
+    settings, setup = experiment.settings, experiment.graph.setup
+    assert isinstance(settings, Sized)
+    problems = setup.task.timed_problems(setup.files, setup.problems, settings.calibration_problems)
+    graph = Graph(Setup(setup.task, setup.files, problems=problems), experiment.graph.dtype)
+    growing = _sized_by_budget(experiment, settings)
+    rows = {name: each for name, each in experiment.rows.items() if name not in growing}
+    rows |= {sized_name(name, 1): resized(each, 1) for name, each in growing.items()}
+    return Experiment(name="calibration", settings=settings, graph=graph, rows=rows)
+
+
 def within_budget(experiment: Experiment, run: Callable[[Experiment], Summary]) -> Experiment:
     """Returns the experiment with each method at the largest size that fits the budget.
 
@@ -74,11 +86,8 @@ def within_budget(experiment: Experiment, run: Callable[[Experiment], Summary]) 
     settings, setup = experiment.settings, experiment.graph.setup
     assert isinstance(settings, Sized)
     unit, amount = settings.spending
-    problems = setup.task.timed_problems(setup.files, setup.problems, settings.calibration_problems)
-    graph = Graph(Setup(setup.task, setup.files, problems=problems), experiment.graph.dtype)
-    growing = {name: each for name, each in _growing(experiment).items() if name != amount}
-    probes = {name: each for name, each in experiment.rows.items() if name not in growing}
-    probes |= {sized_name(name, 1): resized(each, 1) for name, each in growing.items()}
+    first, growing = first_probes(experiment), _sized_by_budget(experiment, settings)
+    probes, problems = dict(first.rows), first.graph.setup.problems
     chosen: dict[str, Budget] = {}
 
     def cost(name: str, size: int) -> float:
@@ -89,10 +98,7 @@ def within_budget(experiment: Experiment, run: Callable[[Experiment], Summary]) 
 
     # Each round measures the next size of every method, so that they share their batches.
     while True:
-        calibration = Experiment(
-            name="calibration", settings=settings, graph=graph, rows=dict(probes)
-        )
-        costs = _costs(run(calibration), unit)
+        costs = _costs(run(replace(first, rows=dict(probes))), unit)
         limit = costs[amount] if isinstance(amount, str) else amount
         for name in [name for name in growing if name not in chosen]:
             with contextlib.suppress(_UnmeasuredError):
@@ -125,6 +131,12 @@ def _growing(experiment: Experiment) -> dict[str, Method]:
     """Returns the rows that have a size, prepared, so that no default changes with the size."""
     rows = {name: experiment.graph.node(each).method for name, each in experiment.rows.items()}
     return {name: each for name, each in rows.items() if _has_size(each)}
+
+
+def _sized_by_budget(experiment: Experiment, settings: Sized) -> dict[str, Method]:
+    """Returns the rows that have a size, but for one that sets the budget."""
+    growing = _growing(experiment)
+    return {name: each for name, each in growing.items() if name != settings.spending.amount}
 
 
 def _has_size(row: Method) -> bool:

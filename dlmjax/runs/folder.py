@@ -96,10 +96,13 @@ class Opening:
     """Whether records that other code made may stay."""
     format_1_stages: Mapping[str, Provenance] = field(default_factory=dict)
     """What the stages of a folder of format 1 are known to be."""
+    owner: Path | None = None
+    """For a calibration, the run that it serves. A refusal names that, since the user did."""
 
     def checked(self, folder: Path, is_shared: bool = False) -> dict[str, Provenance]:
         """Returns the folder's stages with ours, or refuses a folder that holds something else."""
         stored: Mapping[str, Provenance] = {}
+        named = self.owner or folder
         if has_run(folder):
             run = Run(folder)
             stored = run.provenance or self.format_1_stages
@@ -108,13 +111,13 @@ class Opening:
             old = {name: run.config.identity[name] for name in run.config.identity.keys() - unlike}
             new = {name: value for name, value in self.config.identity.items() if name in old}
             changes = differences({name: old[name] for name in new}, new)
-            require(not changes, f"{folder} holds another run: {changes}. Choose another --out")
+            require(not changes, f"{named} holds another run: {changes}. Choose another --out")
 
         def has_records(name: str) -> bool:
             return not Stage(folder / f"{name}.jsonl", Answer).is_empty()
 
         return merge_provenance(
-            folder, stored, self.stages, has_records, self.keeps_records, is_shared
+            named, stored, self.stages, has_records, self.keeps_records, is_shared
         )
 
 
