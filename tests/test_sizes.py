@@ -57,8 +57,12 @@ def test_a_budget_gives_each_method_the_largest_size_that_fits(loads):  # noqa: 
     loads.clear()
     assert evaluate(rows, budget="steps:23", calibration_problems=2).rows == result.rows
     assert not loads
-    with pytest.raises(DlmjaxError, match="tries was 5 and is now 2"):
+    with pytest.raises(DlmjaxError, match='budget was "steps:23" and is now "steps:9"'):
         evaluate(rows, budget="steps:9", calibration_problems=2)
+    with pytest.raises(DlmjaxError, match=r"run holds another run: in long.*--from_run=\S*run to"):
+        evaluate(rows | {"long": FixedTries(tries=7)}, budget="steps:23", calibration_problems=2)
+    same = evaluate(rows, budget="steps:23.5", calibration_problems=2, from_run="run", out="next")
+    assert same.rows == result.rows and not loads
 
 
 @pytest.mark.parametrize("unit", ["flops", "steps"])
@@ -135,3 +139,17 @@ def test_a_dry_run_with_a_budget_runs_nothing(capsys, loads, tmp_path):  # noqa:
     assert main(["stitch", *flags]) == 0
     assert "Rows: stitch, beam." in capsys.readouterr().out
     assert not loads and not list(tmp_path.iterdir())
+
+
+def test_a_flag_that_no_row_reads_is_named(capsys):
+    settings = Stitch(models="small", limit=1, methods=("beam",), candidates=8)
+    planned = stitching.experiment(settings)
+    stitching.experiment(planned.settings)  # As from its flags.txt
+    assert "reads" not in capsys.readouterr().err
+    stitching.experiment(replace(settings, temperature=0.0))
+    assert "No row of this run reads --temperature." in capsys.readouterr().err
+
+
+def test_a_vote_over_schedules_takes_a_canvas_that_the_default_block_does_not_divide():
+    settings = Stitch(models="small", limit=1, methods=("schedule_vote",), length=48)
+    assert stitching.experiment(settings).rows["schedule_vote"].schedules == 2

@@ -21,11 +21,12 @@ from dlmjax.methods.sampling import (
     REASONING_LENGTH,
     Sampling,
 )
-from dlmjax.methods.schedule_vote import Schedules
+from dlmjax.methods.schedule_vote import BLOCK_LENGTHS, Schedules
 from dlmjax.methods.search import Search, sampler_in_blocks
 from dlmjax.methods.selectors import Selector
 from dlmjax.methods.setup import Setup
 from dlmjax.papers.models import STITCHING, choose_models, full_name
+from dlmjax.progress import say
 from dlmjax.runtime import devices
 from dlmjax.settings import (
     BACKBONE_SAMPLING,
@@ -43,6 +44,22 @@ from dlmjax.tasks.wording import SMALL_TASK, Template, read_wording
 
 # The small models' default numbers of problems, which take a laptop about two minutes.
 _SMALL_LIMITS = {"countdown4": 200, "linked_sums": 60}
+
+_POOLED = {*DEFAULT_METHODS, "solver_vote"} - {"no_evidence", "solver_alone"}
+_TREES = {"beam", "dvts", "smc", *SOLVER_SEARCHES}
+# The rows that read each of these flags. A stray one is no error, since a run's flags.txt may be
+# given again with fewer methods.
+_READERS = {
+    "samples": _POOLED,
+    "temperature": _POOLED,
+    "delta": {"above", "stitch", "solver_vote", "repair"},
+    "rsd_threshold": {"rsd"},
+    "candidates": _TREES,
+    "branches": _TREES - {"smc", "ar_smc"},
+    "search_temperature": _TREES,
+    "schedules": {"schedule_vote"},
+    "repair_rounds": {"repair"},
+}
 
 
 def resolve(settings: Stitch) -> Stitch:
@@ -185,6 +202,10 @@ class Protocol:
 
     def schedule_vote(self) -> Method:
         backbone, sampling = self.settings.backbone, replace(self.sampling, temperature=0)
+        if (
+            sampling.block_length
+        ):  # The vote has its own, and the flag's need not divide the canvas.
+            sampling = replace(sampling, block_length=BLOCK_LENGTHS[0])
         return methods.ScheduleVote(
             backbone,
             sampler=sampling.sampler(self.setup.prompter(backbone)),
@@ -247,12 +268,16 @@ def experiment(settings: Stitch) -> Experiment:
             require(name not in asked, f"--methods cannot have {name}: {error}")
             left_out[name] = str(error)
     require(rows, f"no method can run: {next(iter(left_out.values()), '')}")
+    for flag, readers in _READERS.items():
+        if getattr(settings, flag) != getattr(Stitch, flag) and not rows.keys() & readers:
+            say(f"No row of this run reads --{flag}.")
 
     nodes = [node for method in rows.values() for node in graph.node(method).lineage]
     kinds = {type(node.method): node.method for node in reversed(nodes)}
     explores = methods.Sample in kinds
     if uses_backbone := explores or any(name in SEARCHES for name in rows):
-        resolved = ("length", *BACKBONE_SAMPLING)
+        # The searches have temperatures of their own.
+        resolved = {"length", *BACKBONE_SAMPLING} - (set() if explores else {"temperature"})
         settings = replace(
             settings, **{name: getattr(protocol.sampling, name) for name in resolved}
         )
