@@ -58,7 +58,7 @@ function body(answer, context) {
   if (isReplayed(answer)) return canvasPane(answer);
   if (isColoured(answer)) return chancePane(answer);
   const whole = () => element("div", state.view === "raw" ? "text plain" : "text", withFormulas(answer.text));
-  if (answer.moves) return [whole(), searchRounds(answer.moves)];
+  if (answer.moves) return [answer.moves.length > 1 && whole(), searchRounds(answer.moves)];
   if (!answer.steps) return whole();
   const steps = answer.steps.map((step, number) => stepLine(step, number, answer, context));
   return [element("div", state.view === "raw" ? "plain" : "", steps), folded("The whole text, as written", rawText(answer.text))];
@@ -103,7 +103,7 @@ function tally({ stage, answers }) {
 function legendOf(answers, context) {
   if (answers.some(isReplayed)) return replayLegend(answers);
   if (answers.some(isColoured)) return chanceLegend();
-  if (answers.some((answer) => answer.moves)) return searchLegend(answers.flatMap((answer) => answer.moves ?? []));
+  if (answers.some((answer) => answer.moves?.length > 1)) return searchLegend(answers.flatMap((answer) => answer.moves ?? []));
   return answers.some((answer) => answer.traceScore) && stepLegend(answers, context);
 }
 

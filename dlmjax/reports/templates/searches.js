@@ -23,5 +23,6 @@ function searchRounds(moves) {
 function searchLegend(moves) {
   return legend("Each line is a round of the search, and each box the text that a move added. ",
     moves.some((move) => move.score) && scoreLegend("Boxes"),
-    "A bar marks what was kept. Point at a move to outline the path that led to it.");
+    "A bar marks what was kept.",
+    moves.some((move) => move.parent !== null) && " Point at a move to outline the path that led to it.");
 }
