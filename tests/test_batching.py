@@ -154,6 +154,7 @@ def test_idle_slots_are_given_up_and_no_token_changes(monkeypatch):
         Autoregressive(length=40, draw=Draw(9.0), stop=Stop(ids=[1, 2], earliest=3)),
     )
     runs = [model.generate([[3]], sampler, samples=32)[0]]
+    monkeypatch.setattr(autoregressive_slots, "_PASSES_BEFORE_SHRINKING", 1)
     monkeypatch.setattr(autoregressive_slots, "_WASTE_BEFORE_SHRINKING_ON_CPU", 1)
     runs += model.generate([[3]], sampler, samples=32)
     assert list(map(outcome, runs[0])) == list(map(outcome, runs[1]))

@@ -34,9 +34,9 @@ from dlmjax.runtime.slots import (
 _CHUNK = Program(autoregressive.run_chunk, shared=2, donates=True)
 _TAKE = Program(chunks.take)
 
-# Fewer slots mean another compilation, which on a GPU only a tail of this many passes repays.
+# Fewer slots mean another compilation, which only a tail of this many passes or more repays.
 _PASSES_BEFORE_SHRINKING = 64
-# A CPU pays for each idle slot's arithmetic. Compiling takes about as long as this many FLOPs.
+# A CPU's passes may be so cheap that it also waits until idle slots have wasted this many FLOPs.
 _WASTE_BEFORE_SHRINKING_ON_CPU = 1e11
 # With this many slots or more, a token pass has enough rows for cuBLAS.
 _CUBLAS_SLOTS = 64
@@ -207,14 +207,9 @@ class AutoregressiveSlots(Slots):
             self.charge(served, seconds.result(), positions)
 
     def _is_worth_shrinking(self) -> bool:
-        if devices.has_accelerator():
-            return self._passes_since_prefill >= _PASSES_BEFORE_SHRINKING
-        # The next chunk cannot be interrupted, so count it too, at half of its greatest length.
-        state = self.state
-        room = np.max(state.pause_at - state.written, where=state.live, initial=0)
-        idle = self._idle_positions + np.sum(~state.live) * min(room, chunks.MAX_PASSES) / 2
-        wasted = 2 * ledger.active_weights(self.engine.config) * idle
-        return bool(wasted >= _WASTE_BEFORE_SHRINKING_ON_CPU)
+        wasted = 2 * ledger.active_weights(self.engine.config) * self._idle_positions
+        has_wasted = devices.has_accelerator() or wasted >= _WASTE_BEFORE_SHRINKING_ON_CPU
+        return has_wasted and self._passes_since_prefill >= _PASSES_BEFORE_SHRINKING
 
     def _shrink(self) -> None:
         """Moves the busy groups to fewer slots, if enough of the others have fallen idle."""
@@ -224,7 +219,6 @@ class AutoregressiveSlots(Slots):
             return
         rows = np.argsort(~is_busy, axis=1, kind="stable")[:, :count].astype(np.int32)
         self.keep(rows)
-        self._idle_positions = 0
         self._waiting = take_rows(self._waiting, rows)
         fields, structure = jax.tree.flatten(self._groups)
         del self._groups  # One array at a time, so that two whole caches never coexist.
