@@ -284,7 +284,7 @@ class ComputeMatch(_Paper):
     shots: int | None = _problems(None, _SHOTS_HELP, "paper")
     chat: bool | None = _problems(None, _CHAT_HELP, "paper")
     calibration_problems: int | None = _problems(
-        None, "Problems to time. Default: the paper's 50, or 20 for small, and at most --limit."
+        None, "Problems to time. Default: the paper's 50, or 10 for small, and at most --limit."
     )
     ar_model: str = _model("qwen", f"The autoregressive model: qwen, or {MODEL_HELP}.")
     diffusion_model: str = _model("dream", f"The diffusion model: dream, or {MODEL_HELP}.")

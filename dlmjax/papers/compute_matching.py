@@ -39,7 +39,7 @@ _PAPER_PARAMETERS = 7_615_616_512
 _SMALL_LIMIT = 100
 _SOLUTION_LENGTH = 256
 _DEFAULT_POOLS = {"paper": 128, "small": 32}
-_DEFAULT_TIMED = {"paper": 50, "small": 20}
+_DEFAULT_TIMED = {"paper": 50, "small": 10}
 _UNSTEADY = 0.15
 
 
