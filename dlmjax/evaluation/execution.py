@@ -33,7 +33,7 @@ from dlmjax.runs.folder import (
     has_run,
     opened,
 )
-from dlmjax.runs.provenance import Provenance, differences
+from dlmjax.runs.provenance import Provenance, differences, other_run
 from dlmjax.runs.records import ProblemRecord
 from dlmjax.runs.summary import AllOutcomes, Summary
 from dlmjax.runtime import devices, memory
@@ -141,11 +141,8 @@ class Execution:
         stored = Run(self.folder).config.settings if has_run(self.folder) else {}
         if stored.get("budget"):
             old, new = ({n: each[n] for n in _SIZING} for each in (stored, vars(self.settings)))
-            require(
-                old == new,
-                f"{self.folder} holds another run: {differences(old, new)}. Choose another --out, "
-                f"and give --from_run={self.folder} to reuse what is unchanged",
-            )
+            if old != new:
+                raise other_run(self.folder, differences(old, new))
 
     def _calibrate(self, probes: Experiment) -> Summary:
         calibration = self._calibration(probes)
@@ -160,8 +157,9 @@ class Execution:
         def beside(folder: Path) -> Path:
             return Path(f"{folder.resolve()}-calibration" + f"-{share}" * (share.total > 1))
 
-        earlier = [beside(each.folder) for each in self._others()]
-        if settings.spending.unit == "seconds":  # Another run's may be another device's.
+        theirs = [beside(each.folder) for each in self._others()]
+        earlier = [folder for folder in theirs if (folder / CONFIG).exists()]
+        if settings.spending.unit == "seconds":  # Their times may be of another device.
             earlier = []
         shared = "task", "dtype", "batch_size", "time_limit", "unsafe_no_sandbox", "keep_records"
         own = Evaluate(
@@ -169,7 +167,6 @@ class Execution:
             seeds=settings.seeds[:1],
             out=str(beside(self.folder)),
         )
-        earlier = [folder for folder in earlier if (folder / CONFIG).exists()]
         return Execution(replace(probes, settings=own), self._recognise, earlier, self.folder)
 
     def _run_models(self, run: Run, store: Store) -> None:

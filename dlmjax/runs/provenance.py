@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from dlmjax.errors import DlmjaxError, require
+from dlmjax.errors import DlmjaxError
 from dlmjax.files import Json
 
 _RESERVED = ("problems", "grades")
@@ -60,16 +60,21 @@ def merge_provenance(
             merged[name] = new.keeping(merged[name])
             continue
         for name, old in merged.items():
-            require(
-                not new.label or old.label != new.label,
-                f"{folder} holds another run: in {name}, {differences(old.settings, new.settings)}."
-                f" Choose another --out, and give --from_run={folder} to reuse what is unchanged",
-            )
+            if new.label and old.label == new.label:
+                raise other_run(folder, f"in {name}, {differences(old.settings, new.settings)}")
         names = _file_names(wanted_name)
         merged[next(n for n in names if n not in (*_RESERVED, *merged) and not has_records(n))] = (
             new
         )
     return merged
+
+
+def other_run(folder: Path, changes: str) -> DlmjaxError:
+    """Returns the error for a folder whose run differs from ours, but may be reused in part."""
+    return DlmjaxError(
+        f"{folder} holds another run: {changes}. Choose another --out, "
+        f"and give --from_run={folder} to reuse what is unchanged"
+    )
 
 
 def require_same_code(folder: Path, stage: str, changed: list[str]) -> None:
