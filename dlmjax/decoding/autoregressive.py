@@ -106,12 +106,22 @@ def run_chunk(
     token_pass = partial(
         assemble(config, weights).token_pass, has_many_samples=samples.live.size > FEW_SLOTS
     )
-    step = jax.vmap(partial(_step, token_pass, draw, roles))
+    step = partial(_over_groups, partial(_step, token_pass, draw, roles))
 
     has_new = jnp.any(samples.live & (samples.written == 0))
     samples = jax.lax.cond(has_new, begin, lambda same, _: same, samples, groups.logits)
     samples, groups, passes = chunks.repeat(step, lambda sample: sample.live, samples, groups)
     return pack((samples, passes)), groups
+
+
+def _over_groups(
+    step: Callable[[Sample, Group], tuple[Sample, Group]], samples: Sample, groups: Group
+) -> tuple[Sample, Group]:
+    """Maps a step over the groups. A lone one skips `vmap`, whose scatters take more kernels."""
+    if len(groups.length) > 1:
+        return jax.vmap(step)(samples, groups)
+    stepped = step(*jax.tree.map(lambda field: field[0], (samples, groups)))
+    return jax.tree.map(lambda field: field[None], stepped)
 
 
 def _begin(draw: Draw, roles: TokenRoles, sample: Sample, prompt_logits: Logits) -> Sample:
@@ -129,13 +139,13 @@ def _step(
     """Runs one token pass for a group's samples, and appends a token to each."""
     last = jnp.maximum(samples.written - 1, 0)
     tokens = jnp.take_along_axis(samples.tokens, last[:, None], axis=1, mode="clip")[:, 0]
-    positions = group.length + last
+    newest = tokens, group.length + last, samples.live
     if group.own:
-        each = jax.vmap(token_pass, (0, 0, 0, None, None))
-        logits, own = each(tokens, positions, group.own, group.cache, group.length)
+        each = jax.vmap(token_pass, (0, 0, 0, 0, None, None))
+        logits, own = each(*newest, group.own, group.cache, group.length)
         logits, group = logits[:, 0], group._replace(own=own)
     else:
-        logits, cache = token_pass(tokens[0], positions[0], group.cache, [], group.length)
+        logits, cache = token_pass(*(each[0] for each in newest), group.cache, [], group.length)
         group = group._replace(cache=cache)
     return jax.vmap(partial(_append, draw, roles))(samples, logits), group
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 
 import jax
@@ -11,7 +12,6 @@ from jaxtyping import Array, Bool, Float, Int
 
 from dlmjax.errors import require, require_count, require_type
 from dlmjax.kernels import hardware
-from dlmjax.kernels.arrays import ceil_div
 
 Logits = Float[Array, "vocab"]
 Token = Int[Array, ""]
@@ -24,6 +24,9 @@ _CANDIDATES = 5
 # The bits of the nucleus's edge that one reading of the logits settles. A GPU is bound by reading,
 # and makes that reading's seven sums in one kernel. A CPU is bound by the sums.
 _DIGIT_BITS, _DIGIT_BITS_ON_CPU = 3, 1
+# The edge is sought within this many nats of the top, below which float32 cannot hold a token's
+# share. These bits settle it to 2e-6 nats, which is float32's rounding of a logit of 20.
+_EDGE_RANGE, _EDGE_BITS = 32.0, 24
 
 
 @dataclass(frozen=True)
@@ -65,11 +68,14 @@ class Draw:
 
     def probabilities(self, logits: Logits) -> Logits:
         """Returns the distribution after the filters, and after the temperature unless it is 0."""
-        scaled = self._scaled(logits, logits.max())
-        kept = logits >= self._top_k_floor(logits)
+        top, floor = logits.max(), self._top_k_floor(logits)
+        scaled, kept = self._scaled(logits, top), logits >= floor
         if self._has_top_p:
-            kept &= _nucleus(self._seen_by_top_p(scaled, kept), self.top_p)
-        return jax.nn.softmax(scaled, where=kept)
+            kept &= scaled > _nucleus_floor(
+                partial(self._log_masses, logits, top, floor), self.top_p
+            )
+        masses = jnp.exp(jnp.where(kept, scaled, -jnp.inf))
+        return masses / masses.sum()
 
     def sample(self, logits: Logits, key: Array, allowed: Bool[Array, "vocab"]) -> Token:
         """Draws an allowed token. The likeliest one passes any filter, so there always is one."""
@@ -83,7 +89,7 @@ class Draw:
             return jnp.where(allowed & (logits >= jnp.minimum(floor, best)), scores, -jnp.inf)
 
         def are_outside(tokens: Int[Array, "tokens"]) -> Bool[Array, "tokens"]:
-            masses = jnp.exp(self._seen_by_top_p(self._scaled(logits, top), logits >= floor))
+            masses = jnp.exp(self._log_masses(logits, top, floor))
             levels = logits[tokens]
             likelier = jnp.stack([jnp.sum(masses, where=logits > level) for level in levels])
             return (likelier > self.top_p * masses.sum()) & (levels < best)
@@ -101,10 +107,10 @@ class Draw:
             return jnp.array(-jnp.inf)
         return _top_k(logits, self.top_k)[0].min()
 
-    def _seen_by_top_p(self, scaled: Logits, in_top_k: Bool[Array, "vocab"]) -> Logits:
+    def _log_masses(self, logits: Logits, top: Array, floor: Array) -> Logits:
         """Returns the logs of top-p's masses. Normalising them would read the logits again."""
-        is_narrowed = self.top_k is not None and self.top_k_first
-        return jnp.where(in_top_k, scaled, -jnp.inf) if is_narrowed else scaled
+        scaled, is_narrowed = self._scaled(logits, top), self.top_k is not None and self.top_k_first
+        return jnp.where(logits >= floor, scaled, -jnp.inf) if is_narrowed else scaled
 
 
 def log_probability(logits: Logits, token: Token) -> Float[Array, ""]:
@@ -164,20 +170,21 @@ def _top_k(values: Logits, count: int) -> tuple[Array, Array]:
     return top, leading[places // _TOP_K_RUN] * _TOP_K_RUN + places % _TOP_K_RUN
 
 
-def _nucleus(scaled: Logits, top_p: float) -> Bool[Array, "vocab"]:
-    """Marks the tokens whose likelier rivals hold at most `top_p` of the mass, with no sort."""
-    most = top_p * jnp.exp(scaled).sum()
+def _nucleus_floor(log_masses: Callable[[], Logits], top_p: float) -> Float[Array, ""]:
+    """Returns the log-mass above which likelier rivals hold at most `top_p`, with no sort.
+
+    Each reading narrows the interval that holds it. To work the masses out again for each is
+    faster than to store them.
+    """
+    most = top_p * jnp.exp(log_masses()).sum()
     bits = _DIGIT_BITS_ON_CPU if hardware.has_cpu_forms() else _DIGIT_BITS
-    digits = ceil_div(31, bits)
-    # Non-negative floats order as their 31 bits do, so a search by digits is exact.
-    gaps = jax.lax.bitcast_convert_type(jnp.abs(scaled), jnp.uint32)
 
-    def settle_digit(number: Array, edge: Array) -> Array:
-        shift = jnp.uint32(bits * (digits - 1 - number))
-        wider = edge | jnp.arange(1, 2**bits, dtype=jnp.uint32) << shift
-        # Working out the masses again is faster than fetching them.
-        masses = jnp.exp(-jax.lax.bitcast_convert_type(gaps, jnp.float32))
-        inside = jnp.stack([jnp.sum(masses, where=gaps < each) for each in wider])
-        return jnp.max(wider, where=inside <= most, initial=edge)
+    def narrow(_: Array, interval: tuple[Array, Array]) -> tuple[Array, Array]:
+        high, width = interval[0], interval[1] / 2**bits
+        levels, logs = high - width * jnp.arange(1, 2**bits), log_masses()
+        likelier = jnp.stack([jnp.sum(jnp.exp(logs), where=logs > level) for level in levels])
+        return jnp.min(levels, where=likelier <= most, initial=high), width
 
-    return gaps <= jax.lax.fori_loop(0, digits, settle_digit, jnp.uint32(0))
+    whole = jnp.float32(0), jnp.float32(_EDGE_RANGE)
+    high, width = jax.lax.fori_loop(0, _EDGE_BITS // bits, narrow, whole)
+    return high - width

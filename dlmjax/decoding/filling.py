@@ -1,5 +1,6 @@
 """What a diffusion pass does with its logits: it proposes tokens, and writes those a rule picks."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,6 +18,9 @@ from dlmjax.decoding.samplers import Diffusion
 from dlmjax.decoding.stateful_rules import RevisingRule, Revision, StatefulRule
 from dlmjax.errors import require
 from dlmjax.kernels.arrays import ceil_div
+
+# A long block's tokens are drawn in runs of this many. Shorter ones would leave a GPU idle.
+_ROWS_AT_ONCE = 128
 
 
 class _Change(NamedTuple):
@@ -109,7 +113,10 @@ def _propose_block(
 
     keys = jax.random.split(chunks.step_key(rollout.key, 2 * rollout.passes), (sampler.block, 2))
     propose = jax.vmap(partial(_propose, sampler, roles))
-    tokens, confidence, log_probs, is_finite = propose(logits, keys, indices)
+    if isinstance(sampler.fill, Schedule) and sampler.block >= 2 * _ROWS_AT_ONCE:
+        # A schedule reads only the masked positions, which on average are half of the block.
+        propose = partial(_only_where, masked & rollout.live, propose)
+    tokens, confidence, log_probs, non_finite = propose(logits, keys, indices)
     if sampler.defer_end:
         is_end = roles.ends_text[tokens]
         confidence = jnp.where(is_end & jnp.any(masked & ~is_end), -jnp.inf, confidence)
@@ -126,7 +133,7 @@ def _propose_block(
         blanks=size,
         blocks=_block_count(sampler, rollout) if sampler.uneven else None,
     )
-    return block, log_probs, ~is_finite.all() | jnp.any(masked & jnp.isnan(confidence))
+    return block, log_probs, non_finite.any() | jnp.any(masked & jnp.isnan(confidence))
 
 
 def _block_count(sampler: Diffusion, rollout: Rollout) -> Int[Array, ""] | int:
@@ -141,12 +148,24 @@ def _block_count(sampler: Diffusion, rollout: Rollout) -> Int[Array, ""] | int:
 def _propose(
     sampler: Diffusion, roles: TokenRoles, logits: Array, keys: Array, index: Array
 ) -> tuple[Array, Array, Array, Array]:
-    """Returns a drawn token, its confidence and log-probability, and if the logits are finite."""
+    """Returns a drawn token, its confidence and log-probability, and if any logit is not finite."""
     draw_key, confidence_key = keys
     token = sampler.draw.sample(logits, draw_key, roles.allowed_at(index))
     proposal = Proposal(token, logits, sampler.draw.probabilities(logits), confidence_key)
-    is_finite = jnp.isfinite(logits).all()
-    return token, sampler.confidence(proposal), log_probability(logits, token), is_finite
+    non_finite = ~jnp.isfinite(logits).all()
+    return token, sampler.confidence(proposal), log_probability(logits, token), non_finite
+
+
+def _only_where(is_wanted: Bool[Array, "rows"], function: Callable[..., Any], *rows: Array) -> Any:
+    """Applies a function to the wanted rows, a run at a time. Others' results may be left at 0."""
+    order = jnp.argsort(~is_wanted)
+
+    def apply(number: Array, results: Any) -> Any:
+        run = jax.lax.dynamic_slice_in_dim(order, number * _ROWS_AT_ONCE, _ROWS_AT_ONCE)
+        return chunks.store(results, run, function(*chunks.take(rows, run)))
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *rows))
+    return jax.lax.fori_loop(0, ceil_div(is_wanted.sum(), _ROWS_AT_ONCE), apply, zeros)
 
 
 def _apply_rule(sampler: Diffusion, rollout: Rollout, block: Block) -> _Change:

@@ -37,11 +37,11 @@ def rotate(rows: Float[Array, "*rows inputs"]) -> Float[Array, "*rows inputs"]:
     That spreads an outlier over its run, and leaves the product of two rotated rows as it was.
     """
     run = math.gcd(rows.shape[-1], RUN)
-    runs, signs = rows.reshape(*rows.shape[:-1], -1, run), hadamard_signs(run).astype(rows.dtype)
+    runs, signs = rows.reshape(*rows.shape[:-1], -1, run), hadamard_signs(run)
     if rows.size == rows.shape[-1]:  # As sums, which XLA fuses with whatever makes a lone row.
-        rotated = jnp.sum(runs[..., None, :].astype(jnp.float32) * signs, axis=-1)
-    else:
-        rotated = jnp.matmul(runs, signs, preferred_element_type=jnp.float32)
+        normalised = jnp.asarray(signs * run**-0.5, jnp.float32)
+        return jnp.sum(runs[..., None, :] * normalised, axis=-1).reshape(rows.shape)
+    rotated = jnp.matmul(runs, signs.astype(rows.dtype), preferred_element_type=jnp.float32)
     return rotated.reshape(rows.shape) * run**-0.5
 
 

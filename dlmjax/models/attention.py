@@ -4,7 +4,8 @@ from functools import partial
 from typing import NamedTuple
 
 import jax
-from jaxtyping import Array, Float, Int
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
 
 from dlmjax.kernels.attention import VisibleCache, attend, attend_to_prefixes, length_arguments
 from dlmjax.kernels.decode_attention import DecodeAttention
@@ -74,14 +75,18 @@ def over_caches(
     prompt_length: Scalar,
     own: KeysValues,
     position: Scalar,
+    is_live: Bool[Array, ""],
 ) -> tuple[Heads, KeysValues]:
     """Adds a sample's newest token to its `own` cache, and attends to that and the `prompt`'s.
 
     Samples that are mapped over one prompt read a single copy of it.
     """
     index = position if prompt is None else position - prompt_length
-    own = jax.tree.map(lambda old, new: old.at[:, index].set(new[0], mode="drop"), own, fresh)
+    # Only an idle slot's index can be out of range, so it does no harm that it is clamped.
+    write = partial(jax.lax.dynamic_update_index_in_dim, index=index, axis=1)
+    own = jax.tree.map(lambda old, new: write(old, new[0]), own, fresh)
     grouped = queries.reshape(len(own.keys), -1, queries.shape[-1])
     shared = [VisibleCache(prompt.keys, prompt.values, prompt_length)] if prompt else []
-    attended = attention(grouped, VisibleCache(own.keys, own.values, index + 1), *shared)
+    visible = jnp.where(is_live, index + 1, 1)  # An idle slot then fetches next to nothing.
+    attended = attention(grouped, VisibleCache(own.keys, own.values, visible), *shared)
     return attended.astype(queries.dtype).reshape(queries.shape), own

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.tree_util import Partial
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Int
 
 from dlmjax.kernels import decode_attention
 from dlmjax.models import attention
@@ -126,6 +126,7 @@ class Transformer(nnx.Module):
         self,
         token: Scalar,
         position: Scalar,
+        is_live: Bool[Array, ""],
         own: Cache,
         prompt: Cache,
         prompt_length: Scalar,
@@ -135,7 +136,7 @@ class Transformer(nnx.Module):
         fastest = decode_attention.choose_attention(
             own[0].keys, has_many_samples=has_many_samples, has_prompt=bool(prompt)
         )
-        place = {"prompt_length": prompt_length, "position": position}
+        place = {"prompt_length": prompt_length, "position": position, "is_live": is_live}
         attends = [
             Partial(
                 attention.over_caches, attention=Partial(fastest), prompt=shared, own=kept, **place

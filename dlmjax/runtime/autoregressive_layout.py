@@ -23,6 +23,10 @@ from dlmjax.runtime.generation import Job
 _SAMPLES_PER_SLOT = 4
 # A prompt waits until it can have all its copies, so they take at most one slot in this many.
 _SLOTS_PER_COPY = 16
+# Up to this share of the positions that saturate a device, more slots hardly slow a pass.
+_FREE_SLOT_SHARE = 1 / 4
+# Attending to a second cache costs about as much as fetching this many positions.
+_LEAST_SAVED_POSITIONS = 8192
 # Once the caches are this many times the weights, sharing the weights further gains nothing.
 _MOST_CACHE_TO_WEIGHTS = 8
 # For each head and cached position: room for three float32 arrays of attention scores.
@@ -107,12 +111,24 @@ def lay_out(
 
 
 def _best_layout(engine: Engine, demand: _Demand, batch_size: int | None) -> Layout:
-    """Lets many short samples of a long prompt share its cache. Others do better with a copy."""
     most_slots = batch_size or devices.saturating_positions(engine.config)
     slots = min(most_slots, demand.prompts * demand.samples)
-    if demand.samples >= _SAMPLES_PER_SLOT and demand.longest_prompt > demand.new_tokens:
+    if _gains_by_sharing(engine, demand, slots):
         return _shared_prompts(engine, demand, slots, is_asked_for=bool(batch_size))
     return _copied_prompts(engine, demand, slots, is_asked_for=bool(batch_size))
+
+
+def _gains_by_sharing(engine: Engine, demand: _Demand, slots: int) -> bool:
+    """Says whether samples should share their prompt's cache, though they then wait for each other.
+
+    Short samples seldom wait long. Long ones may, if no more are queued and idle slots are free.
+    """
+    if demand.samples < _SAMPLES_PER_SLOT:
+        return False
+    free_slots = devices.saturating_positions(engine.config) * _FREE_SLOT_SHARE
+    may_wait = demand.prompts * demand.samples <= min(slots, free_slots)
+    saves_enough = (slots - demand.prompts) * demand.longest_prompt >= _LEAST_SAVED_POSITIONS
+    return demand.longest_prompt > demand.new_tokens or (may_wait and saves_enough)
 
 
 def _can_replace(earlier: Layout, best: Layout) -> bool:

@@ -62,7 +62,7 @@ class _Policy(NamedTuple):
 
 def _policy(config: ModelConfig) -> _Policy:
     if devices.has_accelerator():
-        return _Policy(min(devices.busy_positions(config), _PACKED_ON_ACCELERATOR), 1, _fill)
+        return _Policy(min(devices.busy_positions(config), _PACKED_ON_ACCELERATOR), 1, _pack)
     # A CPU's attention skips what a mask hides, so a longer tree costs no more for each token.
     tightest = partial(_tightest, saturating=devices.saturating_positions(config))
     return _Policy(_PACKED_ON_CPU, 4, tightest)
@@ -126,26 +126,31 @@ def _tightest(families: Sequence[Family], most: int, saturating: int) -> list[li
     """Returns the packing with the fewest positions, among widths from `most` down to half."""
     least = max(most // 2, *map(_size, families))
     widths = {planning.causal_width(width, saturating) for width in range(least, most)} | {most}
-    packings = [
-        (width, groups)
-        for width in sorted(widths)
-        # The second suits texts that share little, as rolling likelihoods' do.
-        for groups in (list(_fill(families, width)), _best_fit(list(chain(*families)), width))
-    ]
+    packings = [(width, _pack(families, width)) for width in sorted(widths)]
     return min(packings, key=lambda each: each[0] * len(each[1]))[1]
 
 
-def _best_fit(terms: Sequence[Term], width: int) -> list[list[Term]]:
-    """Packs terms by length alone: the longest first, each into the fullest group with room."""
+def _pack(families: Sequence[Family], width: int) -> list[list[Term]]:
+    """Returns the fewest trees of this width that any of three packings gives."""
+    return min(
+        list(_fill(families, width)),  # For contexts that begin alike, as after a task's shots
+        _best_fit(families, width),  # For those that do not
+        _best_fit([[term] for term in chain(*families)], width),  # For rolling likelihoods
+        key=len,
+    )
+
+
+def _best_fit(families: Sequence[Family], width: int) -> list[list[Term]]:
+    """Packs families by size alone: the largest first, each into the fullest group with room."""
     groups: list[list[Term]] = []
     rooms: list[tuple[int, int]] = []  # Each group's free positions and number, in order
-    for term in sorted(terms, key=lambda term: -len(term.ids)):
-        at = bisect_left(rooms, (len(term.ids), 0))
+    for size, family in sorted(((_size(own), own) for own in families), key=lambda each: -each[0]):
+        at = bisect_left(rooms, (size, 0))
         room, number = rooms.pop(at) if at < len(rooms) else (width, len(groups))
         if number == len(groups):
             groups.append([])
-        groups[number].append(term)
-        insort(rooms, (room - len(term.ids), number))
+        groups[number] += family
+        insort(rooms, (room - size, number))
     return groups
 
 
