@@ -66,7 +66,9 @@ def shared_flops(config, pairs):
     new = [range(common_prefix(*two), len(two[1])) for two in pairwise([[], *sequences])]
     predicted = sum(len(rest) for _, rest in pairs)
     attended = sum(sum(own) + len(own) for own in new)
-    return ledger.flops(config, positions=sum(map(len, new)), attended=attended, predicted=predicted)
+    return ledger.flops(
+        config, positions=sum(map(len, new)), attended=attended, predicted=predicted
+    )
 
 
 def command(kind, folder, data, count):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from dlmjax import Autoregressive, DlmjaxError, Draw, Request, Stop, presets
-from dlmjax.benchmarks.shapes import LLADA2_MINI
+from dlmjax.benchmarks.shapes import LLADA2_MINI, QWEN_7B
 from dlmjax.decoding.fill_rules import Quota
 from dlmjax.models.weights import assemble
 from dlmjax.runtime import (
@@ -269,6 +269,22 @@ def test_a_long_prompt_with_a_short_length_does_not_size_the_others_slots(monkey
     alone, beside, long = layouts
     assert beside == alone and alone.groups > 1
     assert (long.groups, long.capacity) == (1, alone.capacity)
+
+
+@pytest.mark.parametrize(
+    ("prompts", "samples", "length", "group_size"),
+    [(16, 8, 1024, 8), (2, 8, 1024, 1), (64, 8, 1024, 1), (64, 8, 64, 8), (64, 2, 64, 1)],
+)
+def test_long_samples_share_a_prompt_only_where_waiting_is_free(
+    prompts, samples, length, group_size, monkeypatch
+):
+    monkeypatch.setattr(devices, "has_accelerator", lambda: True)
+    monkeypatch.setattr(devices, "free_bytes", lambda on: 60e9)
+    programs = SimpleNamespace(devices=[0], layouts=layout_history.LayoutHistory())
+    job = SimpleNamespace(context=[1] * 150, room=length, pause=None, progress=None, after=None)
+    engine = Engine("shapes", QWEN_7B, "bfloat16", {}, programs)
+    layout = autoregressive_slots.lay_out(engine, length, [[job] * samples] * prompts, None, None)
+    assert layout.group_size == group_size
 
 
 def test_other_own_lengths_need_no_other_programs():

@@ -27,6 +27,7 @@ def test_a_case_passes_here(capsys):
 def test_the_short_form_has_every_trait():
     described = " ".join(str(random_case(seed)) for seed in range(10))
     traits = ["Qwen", "Dream", "LLaDA 2.0", "int8", "fp8", "stops", "infilling", "paused", "batch"]
+    traits += [f"cache {kind}" for kind in ("none", "prefix", "dual", "blocks")]
     assert [trait for trait in traits if trait not in described] == []
 
 

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from dlmjax import Diffusion, DlmjaxError, Draw, Stop, presets
+from dlmjax import Blank, Canvas, Diffusion, DlmjaxError, Draw, Stop, presets
+from dlmjax.decoding import filling
 from dlmjax.decoding.confidences import DrawProbability, Perturbed, Proposal
 from dlmjax.decoding.fill_rules import Quota, Threshold
 from dlmjax.runtime import programs
-from tests.support import MASK, TINY_DIFFUSION, mixed_prompts, random_model, stub_model
+from tests.support import MASK, TINY_DIFFUSION, mixed_prompts, outcome, random_model, stub_model
 
 V = TINY_DIFFUSION.vocab_size
 END = 5
@@ -127,6 +128,20 @@ def test_alg_temp_draws_positions_by_the_softmax_of_their_confidence():
 
     picks = jax.vmap(first_filled)(jax.random.split(jax.random.key(0), 10_000))
     np.testing.assert_allclose(np.bincount(picks) / 1e4, jax.nn.softmax(confidences / 0.4), 0, 0.02)
+
+
+@pytest.mark.parametrize("prompt", [[1, 2], Canvas([1], Blank(9), [2] * 6, Blank(5))], ids=type)
+def test_drawing_only_a_long_blocks_masks_changes_nothing(prompt, monkeypatch):
+    sampler = presets.dream(length=22, steps=5, temperature=0.8, top_p=0.9, alg_temp=0.5)
+
+    def rollouts(rows_at_once):
+        monkeypatch.setattr(filling, "_ROWS_AT_ONCE", rows_at_once)
+        filling.fill.clear_cache()
+        return random_model(TINY_DIFFUSION).generate([prompt], sampler, samples=3)[0]
+
+    for in_runs, whole in zip(rollouts(4), rollouts(128), strict=True):
+        assert outcome(in_runs) == outcome(whole)
+        np.testing.assert_allclose(in_runs.log_probs, whole.log_probs, atol=1e-6)
 
 
 def test_only_the_active_block_reaches_the_vocabulary(monkeypatch):

@@ -56,6 +56,17 @@ def test_the_nucleus_is_the_same_by_bits_and_by_digits(draw, monkeypatch):
     assert np.array_equal(kept(is_cpu=True), kept(is_cpu=False))
 
 
+@pytest.mark.parametrize("spread", [0.0, 0.3, 2.0, 9.0])
+@pytest.mark.parametrize("top_p", [1e-6, 0.5, 0.95, 0.9999])
+def test_a_large_vocabularys_nucleus_ends_within_rounding_of_the_sorted_one(spread, top_p):
+    logits = spread * np.random.default_rng(0).standard_normal(152_064, np.float32)
+    draw = Draw(1.0, top_p)
+    found = np.asarray(jax.jit(draw.probabilities)(logits))
+    least, most = (logits[kept_by_sorting(logits, draw, slack)].min() for slack in (1e-6, -5e-7))
+    assert found[logits >= most].all() and not found[logits < least - 2e-5].any()
+    assert found.sum() == pytest.approx(1, abs=1e-5)
+
+
 @pytest.mark.parametrize("top_p", [0.5, 0.8, 0.95])
 def test_a_draw_is_exact_when_a_forbidden_token_holds_most_of_the_nucleus(top_p):
     logits = np.random.default_rng(0).standard_normal(300, np.float32)

@@ -276,6 +276,7 @@ def test_the_decode_kernel_lowers_with_this_jax(monkeypatch):
 
 
 stitching = partial(dlmjax.presets.stitching, length=64, threshold=0.05)
+LONG_BLOCK = dlmjax.presets.dream(length=300, steps=5, temperature=3.0, top_p=0.3)
 
 
 def nucleus(top_p):
@@ -294,6 +295,7 @@ def test_the_draws_loop_has_a_condition_for_a_cuda_graph_to_run():
     [
         *((TINY_DIFFUSION, stitching(cache=cache), 4) for cache in ("none", "prefix", "dual")),
         (TINY_DIFFUSION, stitching(block_length=1), 1),
+        *((TINY_DIFFUSION, LONG_BLOCK, count) for count in (1, 3)),
         # Most draws from so narrow a nucleus need a loop of their own.
         *((TINY, nucleus(top_p), count) for top_p in (0.95, 0.01) for count in (1, 2)),
     ],

@@ -219,6 +219,18 @@ def test_a_cpu_packs_texts_that_share_nothing_tightly(monkeypatch):
     assert [each.width for each in packed] == [512] * 2
 
 
+def test_an_accelerator_packs_unrelated_questions_tightly(monkeypatch):
+    monkeypatch.setattr(devices, "has_accelerator", lambda: True)
+    questions = [[at] * count for at, count in enumerate([300, 300, 150, 150] * 2)]
+    texts = [np.int32([*question, answer, 1]) for question in questions for answer in range(4)]
+    spans = [
+        estimators.spans(TINY, at, ids, len(ids) - 2, len(ids)) for at, ids in enumerate(texts)
+    ]
+    terms = [estimators.causal_term(span) for own in spans for span in own]
+    packed = prefix_trees.packed(TINY, terms, device_count=1)
+    assert [(each.width, len(each.terms)) for each in packed] == [(512, 8)] * 4
+
+
 def test_one_pass_of_a_diffusion_model_serves_all_answers_of_one_token(diffusion, passes):
     values = diffusion.log_likelihood([([1, 2], [id_]) for id_ in range(MASK)], check_greedy=True)
     expected = np.asarray(jax.nn.log_softmax(diffusion.logits([1, 2, MASK])[2]))[:MASK]

@@ -121,12 +121,14 @@ OTHER_SHAPES = {
 
 _QUESTIONS = _lengths(256, 30, 400)
 _FEW_PROMPTS = _lengths(8, 80, 240)
-_INFILL = presets.llada(length=64, block_length=64, steps=16)
+_SIXTEEN_STEPS = presets.llada(length=64, block_length=64, steps=16)
+_INFILL = Call(LLADA_8B, _FEW_PROMPTS, _SIXTEEN_STEPS, blanks=(24, 8, 32))
 
 FEATURES = {
     "choices-qwen": _one(Choices(QWEN_7B, _QUESTIONS)),
     "choices-llada": _one(Choices(LLADA_8B, _QUESTIONS[:8])),
-    "infill": _one(Call(LLADA_8B, _FEW_PROMPTS, _INFILL, blanks=(24, 8, 32))),
+    "infill-8": _one(_INFILL),
+    "infill-64": _one(replace(_INFILL, prompt_lengths=_lengths(64, 80, 240))),
     "klass": _one(Call(LLADA_8B, _FEW_PROMPTS, presets.klass(length=128, steps=32))),
     "editing": _one(Call(LLADA2_MINI, (160,) * 4, presets.llada21(length=128))),
     "sdar": _one(Call(SDAR_4B, (160,), presets.sdar(length=128, temperature=1.0))),

@@ -24,16 +24,18 @@ _CANDIDATES = 5
 # The bits of the nucleus's edge that one reading of the logits settles. A GPU is bound by reading,
 # and makes that reading's seven sums in one kernel. A CPU is bound by the sums.
 _DIGIT_BITS, _DIGIT_BITS_ON_CPU = 3, 1
-# The edge is sought within this many nats of the top, below which float32 cannot hold a token's
-# share. These bits settle it to 2e-6 nats, which is float32's rounding of a logit of 20.
-_EDGE_RANGE, _EDGE_BITS = 32.0, 24
+# These bits settle the edge to about 1e-5 nats, which is a float32 logit's own error.
+_EDGE_BITS = 21
+# A reading's sums are made in this many parts. XLA's own parts are short, and take 40% longer.
+_PARTS = 32
 
 
 @dataclass(frozen=True)
 class Draw:
     """Draws a token through a temperature, top-k and top-p.
 
-    Temperature 0 takes the likeliest token. Tokens tied at a filter's edge are all kept.
+    Temperature 0 takes the likeliest token. Tokens tied at a filter's edge are all kept; for
+    top-p's `probabilities`, that is to about 1e-5 nats.
     """
 
     temperature: float = 0.0
@@ -176,15 +178,18 @@ def _nucleus_floor(log_masses: Callable[[], Logits], top_p: float) -> Float[Arra
     Each reading narrows the interval that holds it. To work the masses out again for each is
     faster than to store them.
     """
-    most = top_p * jnp.exp(log_masses()).sum()
+    masses = jnp.exp(log_masses())
+    most, parts = top_p * masses.sum(), math.gcd(len(masses), _PARTS)
     bits = _DIGIT_BITS_ON_CPU if hardware.has_cpu_forms() else _DIGIT_BITS
 
     def narrow(_: Array, interval: tuple[Array, Array]) -> tuple[Array, Array]:
         high, width = interval[0], interval[1] / 2**bits
-        levels, logs = high - width * jnp.arange(1, 2**bits), log_masses()
-        likelier = jnp.stack([jnp.sum(jnp.exp(logs), where=logs > level) for level in levels])
+        levels, logs = high - width * jnp.arange(1, 2**bits), log_masses().reshape(parts, -1)
+        sums = [jnp.sum(jnp.exp(logs), axis=1, where=logs > level) for level in levels]
+        likelier = jax.lax.optimization_barrier(jnp.stack(sums)).sum(axis=1)
         return jnp.min(levels, where=likelier <= most, initial=high), width
 
-    whole = jnp.float32(0), jnp.float32(_EDGE_RANGE)
-    high, width = jax.lax.fori_loop(0, _EDGE_BITS // bits, narrow, whole)
+    # All tokens below this depth together hold less than top-p leaves out.
+    depth = jnp.log(len(masses) / jnp.maximum(1 - top_p, 2.0**-24))
+    high, width = jax.lax.fori_loop(0, _EDGE_BITS // bits, narrow, (jnp.float32(0), depth))
     return high - width

@@ -44,7 +44,10 @@ def attend_to_prefixes(queries: Array, keys: Array, values: Array, visible: Arra
     posing = queries.reshape(count, -1, sharing, width).swapaxes(1, 2)
     mask = jnp.arange(len(keys)) < jnp.repeat(visible, sharing)[:, None]
     mask = jnp.tile(mask, (heads // sharing, 1, 1))  # cuDNN's rule for vmap needs one a head.
-    attended = attend(posing.reshape(count * sharing, -1, width), key=keys, value=values, mask=mask)
+    # cuDNN skips the keys that a length hides, but not those that a mask does.
+    most = jnp.clip(visible.max(keepdims=True), 1, len(keys))
+    hiding = {"mask": mask} | length_arguments(most, count * sharing)
+    attended = attend(posing.reshape(count * sharing, -1, width), key=keys, value=values, **hiding)
     return attended.reshape(posing.shape).swapaxes(1, 2).reshape(queries.shape)
 
 

@@ -14,8 +14,8 @@ from dlmjax.kernels import hardware, product_tiling
 from dlmjax.kernels.arrays import round_up, vmap_as_rows, with_gradient_of
 from dlmjax.kernels.eight_bits import FORMATS, quantise, rotate
 
-# In terms. XLA's own splitting of a longer sum is a third slower.
-_LONGEST_SUM = 8192
+# In terms. A longer sum is made in runs, since XLA's own splitting is a third slower.
+_LONGEST_SUM, _RUN_OF_TERMS = 8192, 512
 # Up to this many rows, a CPU spends longer repacking the weights than multiplying by them.
 _FEW_CPU_ROWS = 48
 # Fewer weights than this are repacked so quickly that another form would not repay its tracing.
@@ -118,8 +118,8 @@ def _lone_row_product(
 
 
 def _row_sums(row: Array, weight: Array) -> Array:
-    runs = math.gcd(row.size, 1 << ((row.size - 1) // _LONGEST_SUM).bit_length())
-    if runs == 1:
+    runs = row.size // math.gcd(row.size, _RUN_OF_TERMS)
+    if row.size <= _LONGEST_SUM or runs > _RUN_OF_TERMS:
         return jnp.sum(row[:, None].astype(jnp.float32) * weight, axis=-1)
     terms = row.reshape(runs, -1).astype(jnp.float32) * weight.reshape(len(weight), runs, -1)
     return jax.lax.optimization_barrier(terms.sum(axis=-1)).sum(axis=-1)[None]

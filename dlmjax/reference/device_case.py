@@ -15,9 +15,9 @@ import jax
 import numpy as np
 from flax import nnx
 
-from dlmjax.decoding.confidences import EqualConfidence
+from dlmjax.decoding.confidences import EqualConfidence, NegativeEntropy
 from dlmjax.decoding.draws import Draw
-from dlmjax.decoding.fill_rules import LeftmostThen, Quota, Threshold
+from dlmjax.decoding.fill_rules import LeftmostThen, LinearSchedule, Quota, Threshold
 from dlmjax.decoding.samplers import Autoregressive, CacheKind, Diffusion, Pause, Sampler, Stop
 from dlmjax.kernels.eight_bits import FORMATS
 from dlmjax.models.config import ExpertsConfig, ModelConfig
@@ -30,6 +30,13 @@ from dlmjax.runtime.model import Model
 # Seeds take both in turn. The lengths share no factor, so 35 seeds give every pair.
 _FAMILIES = ("Qwen", "LLaDA", "Qwen", "Dream", "LLaDA 2.0")
 _DTYPES = ("bfloat16", "bfloat16", "int8", "bfloat16", "fp8", "bfloat16", "float32")
+# A family's cases take its caches in turn, so that the first ten have every kind.
+_CACHES: dict[str, list[CacheKind]] = {
+    "Qwen": ["none"],
+    "LLaDA": ["prefix", "dual", "none"],
+    "Dream": ["none", "prefix", "dual"],
+    "LLaDA 2.0": ["blocks", "none"],
+}
 # In nats, for logits whose spread is about 2. Each is over twice the worst rounding on a CPU.
 _TOLERANCES = {"float32": 0.002, "bfloat16": 0.25, "int8": 0.8, "fp8": 1.6}
 _VOCABULARY, _MASK = 512, 511
@@ -81,7 +88,10 @@ class _Pass(NamedTuple):
 def random_case(seed: int) -> Case:
     random, family = Random(seed), _FAMILIES[seed % len(_FAMILIES)]
     infills = family in ("LLaDA", "Dream") and random.random() < 0.4
-    sampler = _random_sampler(random, family, has_stops=not infills and random.random() < 0.5)
+    has_stops, caches = not infills and random.random() < 0.5, _CACHES[family]
+    sampler = _random_sampler(
+        random, family, caches[seed // len(_FAMILIES) % len(caches)], has_stops
+    )
     count, longest = random.choice([1, 1, 2, 5, 12]), random.choice([20, 300])
     prompts = [random.choices(range(_MASK), k=random.randint(1, longest)) for _ in range(count)]
     if infills:
@@ -116,19 +126,22 @@ def check(case: Case) -> tuple[bool, str]:
     return bool(worst <= tolerance and not strays), finding
 
 
-def _random_sampler(random: Random, family: str, has_stops: bool) -> Sampler:
+def _random_sampler(random: Random, family: str, cache: CacheKind, has_stops: bool) -> Sampler:
     draw = random.choice([Draw(), Draw(0.7, top_p=0.95), Draw(1.5, top_p=0.3)])
     stop = Stop(ids=range(0, _MASK, 25) if has_stops else ())
     if family == "Qwen":
         return Autoregressive(length=random.randint(1, 100), draw=draw, stop=stop)
+    if family == "Dream" and cache == "none" and not has_stops:
+        # Its own sampler has one long block, of which a pass draws only the masked positions.
+        length, fill = random.randint(200, 400), LinearSchedule(random.randint(2, 4))
+        return Diffusion(length=length, draw=draw, confidence=NegativeEntropy(), fill=fill)
     block, is_aligned = random.choice([4, 8, 20, 32]), family == "LLaDA 2.0"
-    caches: list[CacheKind] = ["none", "blocks"] if is_aligned else ["none", "prefix", "dual"]
     sampler = Diffusion(
         length=block * random.randint(1, 3),
         block_length=block,
         draw=draw,
         fill=Quota(random.randint(1, 4)),
-        cache=random.choice(caches),
+        cache=cache,
         stop=stop,
         aligned=is_aligned,
     )
