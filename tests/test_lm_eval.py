@@ -8,7 +8,7 @@ import lm_eval
 import numpy as np
 import pytest
 from lm_eval.api.instance import Instance
-from lm_eval.api.model import CachingLM
+from lm_eval.api.model import CachingLM, TemplateLM
 
 import dlmjax
 from dlmjax import DlmjaxError
@@ -107,6 +107,14 @@ def test_a_diffusion_model_gives_the_librarys_answers(small_dream):
     windows = [(start, ids[:30]), (ids[29:30], ids[30:60]), (ids[-31:60], ids[60:])]
     [total] = model.loglikelihood_rolling(requests("loglikelihood_rolling", (text,)))
     assert total == pytest.approx(sum(small_dream.log_likelihood(windows, draws=4)), rel=1e-5)
+
+
+def test_encoding_all_pairs_at_once_gives_what_lm_eval_gives_for_each(small_qwen, monkeypatch):
+    model = DlmjaxLM(small_qwen)
+    monkeypatch.setattr(model, "_loglikelihood_tokens", lambda encoded, **_: encoded)
+    pairs = [(context, rest) for context in ("", "16 from", "16 from \n") for rest in (" 3", "1 8")]
+    asked = requests("loglikelihood", *pairs)
+    assert model.loglikelihood(asked) == TemplateLM.loglikelihood(model, asked)
 
 
 def test_repeats_get_further_samples_and_a_stopped_run_resumes(small_qwen, tmp_path, monkeypatch):

@@ -145,3 +145,15 @@ def test_what_an_interrupted_pip_left_behind_does_no_harm(tmp_path, monkeypatch)
     (left / "METADATA").write_text("Name: nvidia-gone\nVersion: 1\n")
     monkeypatch.syspath_prepend(tmp_path)
     assert f"jax {jax.__version__}" in program_cache._versions.__wrapped__()
+
+
+@pytest.mark.parametrize(("copies", "tunes"), [(4, False), (6, True)])
+def test_kernels_are_tuned_only_with_room_for_copies_of_the_weights(copies, tunes, monkeypatch):
+    model, options, compile_ = random_model(TINY), [], jax.stages.Lowered.compile
+    largest = max(weight.nbytes for weight in model.weights.values())
+    monkeypatch.setattr(programs.devices, "free_bytes", lambda on: copies * largest)
+    monkeypatch.setattr(
+        jax.stages.Lowered, "compile", lambda *each: options.append(each[1]) or compile_(*each)
+    )
+    model.logits([1, 2, 3])
+    assert ["xla_gpu_autotune_level" not in each for each in options] == [tunes]

@@ -29,6 +29,7 @@ TOKENIZER_FILES = (
     "vocab.json",
     "merges.txt",
 )
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Tokenizer:
@@ -97,9 +98,14 @@ class Tokenizer:
 
         Text that spells a special token stays text, unless `parse_special` is set.
         """
-        require(not re.search("[\ud800-\udfff]", text), "the text is not valid Unicode")
-        self._backend.encode_special_tokens = not parse_special
-        return self._backend.encode(text, add_special_tokens=start).ids
+        return self._encoder([text], parse_special).encode(text, add_special_tokens=start).ids
+
+    def encode_all(
+        self, texts: Sequence[str], *, start: bool, parse_special: bool
+    ) -> list[list[int]]:
+        """Does what `encode` does for many texts, on all cores."""
+        encode = self._encoder(texts, parse_special).encode_batch_fast
+        return [each.ids for each in encode(texts, add_special_tokens=start)]
 
     def decode(self, ids: Sequence[int]) -> str:
         """Returns the text of ids, special tokens included, and refuses an undefined id."""
@@ -176,6 +182,12 @@ class Tokenizer:
     def _escape(self, text: str) -> str:
         """Breaks up the special tokens that a text spells, so that they pass through as text."""
         return self._special_pattern.sub(lambda match: _ESCAPE.join(match[0]), text)
+
+    def _encoder(self, texts: Sequence[str], parse_special: bool) -> tokenizers.Tokenizer:
+        """Checks texts, and returns the backend, set up to encode them."""
+        require(not any(map(_SURROGATE.search, texts)), "the text is not valid Unicode")
+        self._backend.encode_special_tokens = not parse_special
+        return self._backend
 
     def _encode_rendered(self, text: str) -> list[int]:
         """Encodes a rendered template: its own special tokens as such, and escaped ones as text."""

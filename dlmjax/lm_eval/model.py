@@ -6,7 +6,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Iterator, MutableMapping, Sequence
 from dataclasses import asdict
-from itertools import chain, islice
+from itertools import batched, chain, groupby, islice
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,8 @@ IdPair = tuple[list[int], list[int]]
 
 # Likelihoods are saved after about this many positions, counting each of a diffusion model's draws.
 _POSITIONS_BETWEEN_SAVES = 2**19
+# The tokenizer's own results are many times the size of their ids.
+_TEXTS_AT_ONCE = 1024
 
 
 @register_model("dlmjax")
@@ -84,6 +86,8 @@ class DlmjaxLM(TemplateLM):
         self._estimator: Json = {"draws": draws, "cfg_scale": cfg_scale, "seed": seed}
         self._cached_weights: dict[str, weakref.ref[Any]] = {}
         """Those of a loaded model, when it was given the request cache."""
+        self._encoded: dict[tuple[str, bool], list[int]] = {}
+        """The ids of the texts under way, by each text and whether it got a start token."""
         code_tasks.sandbox_code_eval()
         # lm-eval would fork for its error bars, which can deadlock beside JAX's threads.
         os.environ.setdefault("DISABLE_MULTIPROC", "1")
@@ -118,6 +122,7 @@ class DlmjaxLM(TemplateLM):
         if cache_hook.dbdict is not None:
             owner = {"model": self._identity(), "version": dlmjax.__version__} | self.settings
             answer_cache.claim(cache_hook.dbdict, owner)
+            answer_cache.hasten(cache_hook.dbdict)
         self.cache_hook = cache_hook
         if isinstance(self._source, Model):
             self._cached_weights = {k: weakref.ref(v) for k, v in self._source.weights.items()}
@@ -142,11 +147,9 @@ class DlmjaxLM(TemplateLM):
         self, string: str, add_special_tokens: bool | None = None, **_: Any
     ) -> list[int]:
         """Encodes a text, in which special tokens count, since it may be a rendered template."""
-        if add_special_tokens is None:
-            start = self._tokenizer.named_id("bos_token")
-            is_started = start is not None and string.startswith(self._tokenizer.decode([start]))
-            add_special_tokens = not is_started
-        return self._tokenizer.encode(string, start=add_special_tokens, parse_special=True)
+        start = self._needs_start(string) if add_special_tokens is None else add_special_tokens
+        known = self._encoded.get((string, start))
+        return known or self._tokenizer.encode(string, start=start, parse_special=True)
 
     def chat_template(self, chat_template: bool | str = False) -> str | None:
         """Returns the template's source, or refuses a model that has none."""
@@ -191,6 +194,22 @@ class DlmjaxLM(TemplateLM):
                 texts[sample.key] = text
         return [texts[sample.key] for sample in samples]
 
+    def loglikelihood(
+        self, requests: list[Instance], disable_tqdm: bool = False
+    ) -> list[tuple[float, bool]]:
+        """Returns each continuation's log-likelihood, and whether greedy decoding writes it."""
+        # lm-eval encodes these one at a time, and a context again for each of its continuations.
+        pairs = (request.args for request in requests)
+        texts = {text for context, rest in pairs for text in (context + rest, context.rstrip())}
+        for start, alike in groupby(sorted(texts, key=self._needs_start), self._needs_start):
+            for batch in batched(alike, _TEXTS_AT_ONCE):
+                ids = self._tokenizer.encode_all(batch, start=start, parse_special=True)
+                self._encoded |= {(text, start): own for text, own in zip(batch, ids, strict=True)}
+        try:
+            return super().loglikelihood(requests, disable_tqdm=True)
+        finally:
+            self._encoded.clear()
+
     def loglikelihood_rolling(
         self, requests: list[Instance], disable_tqdm: bool = False
     ) -> list[float]:
@@ -215,6 +234,11 @@ class DlmjaxLM(TemplateLM):
             answers[index] = float(value), bool(value.is_greedy)
             hook.add_partial("loglikelihood", requests[index][0], answers[index])
         return [answers[index] for index in range(len(requests))]
+
+    def _needs_start(self, text: str) -> bool:
+        """Says whether a text lacks the start token, with which a rendered template may begin."""
+        start = self._tokenizer.named_id("bos_token")
+        return start is None or not text.startswith(self._tokenizer.decode([start]))
 
     def _valid_hook(self) -> CacheHook:
         """Returns the cache's hook, which lm-eval never takes back, or none after training."""

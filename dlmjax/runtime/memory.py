@@ -36,7 +36,7 @@ def require_room(
     needed = sum(weight_bytes(config, dtype) for _, config in models)
     if needed > (free := devices.free_bytes(on)):
         names = " and ".join(name for name, _ in models)
-        narrower = {"float32": "--dtype=bfloat16, ", "bfloat16": "--dtype=fp8, "}.get(dtype, "")
+        narrower = {"float32": "--dtype=bfloat16, ", "bfloat16": "--dtype=int8, "}.get(dtype, "")
         raise DoesNotFitError(
             f"the weights of {names} take {needed / 1e9:.1f} GB in {dtype}, and JAX "
             f"has {free / 1e9:.1f} GB free on the {devices.name()}; use {narrower}a smaller model "

@@ -23,6 +23,8 @@ from dlmjax.runtime.estimators import Term
 # Attention grows with the square of a tree. So one exceeds its longest sequence by at most this
 # many positions, and by at most this many times the context that it saves.
 _MOST_GROWTH, _MOST_GROWTH_IN_CONTEXTS = 2048, 32
+# A tree exceeds its largest family by this many times the prefix that neighbours share.
+_GROWTH_IN_SHARED = 4
 # In positions: short sequences are packed up to this, or to what keeps the device busy.
 _PACKED_ON_ACCELERATOR, _PACKED_ON_CPU = 512, 1024
 # Another width is another compilation, so it must save this many busy passes' worth of padding.
@@ -55,17 +57,15 @@ class _Policy(NamedTuple):
     """How a kind of device likes its trees."""
 
     least_width: int
-    growth: int
-    """A tree exceeds its largest family by this many times the prefix that neighbours share."""
     pack: Callable[[Sequence[Family], int], Iterable[list[Term]]]
 
 
 def _policy(config: ModelConfig) -> _Policy:
     if devices.has_accelerator():
-        return _Policy(min(devices.busy_positions(config), _PACKED_ON_ACCELERATOR), 1, _pack)
+        return _Policy(min(devices.busy_positions(config), _PACKED_ON_ACCELERATOR), _pack)
     # A CPU's attention skips what a mask hides, so a longer tree costs no more for each token.
     tightest = partial(_tightest, saturating=devices.saturating_positions(config))
-    return _Policy(_PACKED_ON_CPU, 4, tightest)
+    return _Policy(_PACKED_ON_CPU, tightest)
 
 
 def packed(config: ModelConfig, terms: Iterable[Term], device_count: int) -> list[Pass]:
@@ -78,7 +78,7 @@ def packed(config: ModelConfig, terms: Iterable[Term], device_count: int) -> lis
         alike = [families[index] for index in sorted(bucket)]
         # Room for more than one is worth as much as neighbours share, such as a task's shots.
         shared = [common_prefix(one[-1].ids, other[0].ids) for one, other in pairwise(alike)]
-        room = median_low(shared or [0]) * policy.growth
+        room = median_low(shared or [0]) * _GROWTH_IN_SHARED
         wanted = max(map(_size, alike)) + min(room, _MOST_GROWTH)
         each_device = ceil_div(_size(list(chain(*alike))), device_count)
         width = planning.causal_width(min(max(wanted, sizes[bucket[0]]), each_device), saturating)

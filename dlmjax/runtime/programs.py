@@ -22,14 +22,21 @@ from dlmjax.machine import core_count
 from dlmjax.runtime import devices, program_cache
 from dlmjax.runtime.layout_history import LayoutHistory
 
+Options = dict[str, str | bool | int]
+"""XLA's settings for one compilation."""
+
 _AXIS = "device"
 # Compiling while another thread launches a program breaks the capture of CUDA graphs.
 _DEVICE_LOCK = threading.Lock()
 # For many positions cuBLAS is as fast as XLA's tuned kernels and compiles in half the time.
 # For few it is slower.
-_CUBLAS_OPTIONS: dict[str, str | bool] = {"xla_gpu_enable_triton_gemm": False}
+_CUBLAS_OPTIONS: Options = {"xla_gpu_enable_triton_gemm": False}
+# Tuning tries kernels on copies of their operands, so it fails unless memory has room for a few
+# of the largest weight, each in one piece. Without that room, cuBLAS chooses by its own rules.
+_COPIES_FOR_TUNING = 5
+_UNTUNED_OPTIONS: Options = _CUBLAS_OPTIONS | {"xla_gpu_autotune_level": 0}
 # With its loops inside the CUDA graph, the GPU does not wait for the host between two passes.
-_OPTIONS: dict[str, str | bool] = {
+_OPTIONS: Options = {
     "xla_gpu_enable_command_buffer": (
         "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,CONDITIONAL,WHILE"
     )
@@ -178,6 +185,7 @@ class Programs:
         missing = {call.key(): call for call in calls if call.key() not in self._compiled}
         _forget_unused_programs(len(missing))
         descriptions = {key: call.description() for key, call in missing.items()}
+        tunes = self._has_room_to_tune(calls)
         on_disk = program_cache.open_cache(self.devices, self._precision, [*descriptions.values()])
         with (
             on_disk.in_place_of_jax(),
@@ -186,7 +194,7 @@ class Programs:
         ):
             loaded = dict(zip(missing, pool.map(on_disk.load, descriptions.values()), strict=True))
             compiling = {
-                key: pool.submit(_compile, self._lower(call), call.program)
+                key: pool.submit(_compile, self._lower(call), call.program, tunes)
                 for key, call in missing.items()
                 if loaded[key] is None
             }
@@ -197,6 +205,11 @@ class Programs:
                     on_disk.save(descriptions[key], executable)
                 self._compiled[key] = _Compiled(executable, _working_bytes(executable))
         self.compile_seconds += time.perf_counter() - started
+
+    def _has_room_to_tune(self, calls: Sequence[Call]) -> bool:
+        shared = jax.tree.leaves([call.arrays[: call.program.shared] for call in calls])
+        largest = max((array.nbytes for array in shared), default=0)
+        return devices.free_bytes(self.devices) >= _COPIES_FOR_TUNING * largest
 
     def _lower(self, call: Call) -> jax.stages.Lowered:
         program = call.program
@@ -211,9 +224,10 @@ class Programs:
             return mapped.lower(*call.arrays)
 
 
-def _compile(lowered: jax.stages.Lowered, program: Program) -> jax.stages.Compiled:
+def _compile(lowered: jax.stages.Lowered, program: Program, tunes: bool) -> jax.stages.Compiled:
     options = _OPTIONS | (_CUBLAS_OPTIONS if program.prefers_cublas else {})
-    return lowered.compile({} if hardware.is_plain() else options)
+    options = {} if hardware.is_plain() else options
+    return lowered.compile(options if tunes else options | _UNTUNED_OPTIONS)
 
 
 def _working_bytes(executable: jax.stages.Compiled) -> int:
