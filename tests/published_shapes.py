@@ -1,7 +1,7 @@
 """Checks at the published models' shapes, on random weights. They need a GPU of 80 GB.
 
 python -m tests.published_shapes gradient
-python -m tests.published_shapes checkpoint llada|qwen|prm QWEN_TOKENIZER_FOLDER OUT
+python -m tests.published_shapes checkpoint llada|dream|qwen|prm QWEN_TOKENIZER_FOLDER OUT
 """
 
 import json
@@ -20,12 +20,13 @@ from flax import nnx
 from dlmjax.benchmarks import shapes
 from dlmjax.benchmarks.measure import random_model
 from dlmjax.checkpoints.export import write_checkpoint
-from dlmjax.checkpoints.families import LLADA, QWEN2, QWEN2_PRM
+from dlmjax.checkpoints.families import DREAM, LLADA, QWEN2, QWEN2_PRM
 from dlmjax.checkpoints.tokenizer import STEP_MARKER, read_tokenizer
 from dlmjax.models.weights import weight_shapes
 
 MODELS = {
     "llada": (LLADA, shapes.LLADA_8B, "<|mdm_mask|>"),
+    "dream": (DREAM, shapes.DREAM_7B, "<|mask|>"),
     "qwen": (QWEN2, shapes.QWEN_7B, None),
     "prm": (QWEN2_PRM, replace(shapes.QWEN_7B, scores_steps=True), STEP_MARKER),
 }
@@ -63,11 +64,13 @@ class RandomWeights(dict):
 
 
 def fit_tokenizer(folder, config, own_token):
-    """Adds a model's own token to Qwen's tokenizer, and cuts that to end at any mask's id."""
+    """Adds a model's own token to Qwen's tokenizer, which it cuts or pads to any mask's id."""
     settings = json.loads((folder / "tokenizer_config.json").read_text())
     added = list(settings["added_tokens_decoder"].values())
-    added += [added[0] | {"content": own_token}] if own_token else []
     vocabulary = json.loads((folder / "vocab.json").read_text())
+    gap = range(len(vocabulary) + len(added), config.mask_id or 0)
+    own_tokens = [*(f"<|unused_{id_}|>" for id_ in gap), own_token] if own_token else []
+    added += [added[0] | {"content": token} for token in own_tokens]
     size = config.mask_id + 1 - len(added) if config.mask_id else len(vocabulary)
     vocabulary = {token: id_ for token, id_ in vocabulary.items() if id_ < size}
     merges = (folder / "merges.txt").read_text().split("\n")

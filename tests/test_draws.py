@@ -46,7 +46,7 @@ def test_a_draw_is_the_gumbel_winner_among_the_tokens_that_sorting_keeps(draw):
 
 
 @pytest.mark.parametrize("draw", [Draw(0.7, 0.95), Draw(2.0, 0.3, 50), Draw(1e-3, 0.999)], ids=repr)
-def test_the_nucleus_is_the_same_by_bits_and_by_digits(draw, monkeypatch):
+def test_the_nucleus_is_the_same_however_many_halvings_a_reading_makes(draw, monkeypatch):
     rows = 3 * np.random.default_rng(0).standard_normal((40, 2001), np.float32)
 
     def kept(is_cpu):
@@ -54,6 +54,19 @@ def test_the_nucleus_is_the_same_by_bits_and_by_digits(draw, monkeypatch):
         return jax.jit(jax.vmap(lambda row: draw.probabilities(row) > 0))(rows)
 
     assert np.array_equal(kept(is_cpu=True), kept(is_cpu=False))
+
+
+@pytest.mark.parametrize("is_cpu", [True, False])
+@pytest.mark.parametrize("size", [1, 3, 512])
+def test_no_nucleus_loses_the_token_at_its_edge(size, is_cpu, monkeypatch):
+    monkeypatch.setattr(hardware, "has_cpu_forms", lambda: is_cpu)
+    rows, draw = (
+        3 * np.random.default_rng(0).standard_normal((999, size), np.float32),
+        Draw(1, 0.95),
+    )
+    found = jax.jit(jax.vmap(lambda row: draw.probabilities(row) > 0))(rows)
+    surely_kept = np.array([kept_by_sorting(logits, draw, -1e-6) for logits in rows])
+    assert np.all(found >= surely_kept) and np.sum(found > surely_kept) < 5
 
 
 @pytest.mark.parametrize("spread", [0.0, 0.3, 2.0, 9.0])

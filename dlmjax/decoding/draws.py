@@ -21,11 +21,11 @@ _TOP_K_RUN = 128
 # The Gumbel-max candidates that top-p tries at once. Each misses the nucleus with a chance of about
 # 1 - top_p, so at 0.9 all miss once in 100,000 draws. The result does not depend on their number.
 _CANDIDATES = 5
-# The bits of the nucleus's edge that one reading of the logits settles. A GPU is bound by reading,
-# and makes that reading's seven sums in one kernel. A CPU is bound by the sums.
-_DIGIT_BITS, _DIGIT_BITS_ON_CPU = 3, 1
-# These bits settle the edge to about 1e-5 nats, which is a float32 logit's own error.
-_EDGE_BITS = 21
+# How often one reading of the logits halves the interval that holds the nucleus's edge. A GPU is
+# bound by reading, and makes that reading's seven sums in one kernel. A CPU is bound by the sums.
+_HALVINGS_AT_ONCE, _HALVINGS_AT_ONCE_ON_CPU = 3, 1
+# This many settle the edge to about 1e-5 nats, which is a float32 logit's own error.
+_HALVINGS = 21
 # A reading's sums are made in this many parts. XLA's own parts are short, and take 40% longer.
 _PARTS = 32
 
@@ -180,16 +180,17 @@ def _nucleus_floor(log_masses: Callable[[], Logits], top_p: float) -> Float[Arra
     """
     masses = jnp.exp(log_masses())
     most, parts = top_p * masses.sum(), math.gcd(len(masses), _PARTS)
-    bits = _DIGIT_BITS_ON_CPU if hardware.has_cpu_forms() else _DIGIT_BITS
+    at_once = _HALVINGS_AT_ONCE_ON_CPU if hardware.has_cpu_forms() else _HALVINGS_AT_ONCE
 
     def narrow(_: Array, interval: tuple[Array, Array]) -> tuple[Array, Array]:
-        high, width = interval[0], interval[1] / 2**bits
-        levels, logs = high - width * jnp.arange(1, 2**bits), log_masses().reshape(parts, -1)
+        (low, high), logs = interval, log_masses().reshape(parts, -1)
+        levels = low + (high - low) * (jnp.arange(1, 2**at_once) / 2**at_once)
         sums = [jnp.sum(jnp.exp(logs), axis=1, where=logs > level) for level in levels]
-        likelier = jax.lax.optimization_barrier(jnp.stack(sums)).sum(axis=1)
-        return jnp.min(levels, where=likelier <= most, initial=high), width
+        is_inside = jax.lax.optimization_barrier(jnp.stack(sums)).sum(axis=1) <= most
+        # Both ends are levels that were tried, so no rounding can lose a token at the edge.
+        low = jnp.max(levels, where=~is_inside, initial=low)
+        return low, jnp.min(levels, where=is_inside, initial=high)
 
     # All tokens below this depth together hold less than top-p leaves out.
-    depth = jnp.log(len(masses) / jnp.maximum(1 - top_p, 2.0**-24))
-    high, width = jax.lax.fori_loop(0, _EDGE_BITS // bits, narrow, (jnp.float32(0), depth))
-    return high - width
+    depth = jnp.log1p(len(masses) / jnp.maximum(1 - top_p, 2.0**-24))
+    return jax.lax.fori_loop(0, _HALVINGS // at_once, narrow, (-depth, jnp.float32(0)))[0]

@@ -113,8 +113,8 @@ def _propose_block(
 
     keys = jax.random.split(chunks.step_key(rollout.key, 2 * rollout.passes), (sampler.block, 2))
     propose = jax.vmap(partial(_propose, sampler, roles))
-    if isinstance(sampler.fill, Schedule) and sampler.block >= 2 * _ROWS_AT_ONCE:
-        # A schedule reads only the masked positions, which on average are half of the block.
+    if type(sampler.fill).__call__ is Schedule.__call__ and sampler.block >= 2 * _ROWS_AT_ONCE:
+        # That rule reads only the masked positions, which on average are half of the block.
         propose = partial(_only_where, masked & rollout.live, propose)
     tokens, confidence, log_probs, non_finite = propose(logits, keys, indices)
     if sampler.defer_end:

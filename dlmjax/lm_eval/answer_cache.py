@@ -58,9 +58,3 @@ def claim(cache: MutableMapping[str, Any], owner: Json) -> None:
     generated = {key.split("/")[1] for key in keys if key.startswith(_SAMPLE_PREFIX)}
     for key in generated.intersection(keys):
         del cache[key]
-
-
-def hasten(cache: Any) -> None:
-    """Stops each write from waiting for the cache's thread, which still commits it at once."""
-    cache.autocommit = False
-    cache.conn._outer_stack = False  # It would also save a traceback for every statement.

@@ -35,7 +35,7 @@ IdPair = tuple[list[int], list[int]]
 
 # Likelihoods are saved after about this many positions, counting each of a diffusion model's draws.
 _POSITIONS_BETWEEN_SAVES = 2**19
-# The tokenizer's own results are many times the size of their ids.
+# This bounds the memory of the tokenizer's own results, which are many times that of their ids.
 _TEXTS_AT_ONCE = 1024
 
 
@@ -122,7 +122,6 @@ class DlmjaxLM(TemplateLM):
         if cache_hook.dbdict is not None:
             owner = {"model": self._identity(), "version": dlmjax.__version__} | self.settings
             answer_cache.claim(cache_hook.dbdict, owner)
-            answer_cache.hasten(cache_hook.dbdict)
         self.cache_hook = cache_hook
         if isinstance(self._source, Model):
             self._cached_weights = {k: weakref.ref(v) for k, v in self._source.weights.items()}

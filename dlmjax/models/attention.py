@@ -82,11 +82,13 @@ def over_caches(
     Samples that are mapped over one prompt read a single copy of it.
     """
     index = position if prompt is None else position - prompt_length
-    # Only an idle slot's index can be out of range, so it does no harm that it is clamped.
+    # Only an empty slot's index can be out of range, so it does no harm that it is clamped.
     write = partial(jax.lax.dynamic_update_index_in_dim, index=index, axis=1)
     own = jax.tree.map(lambda old, new: write(old, new[0]), own, fresh)
     grouped = queries.reshape(len(own.keys), -1, queries.shape[-1])
     shared = [VisibleCache(prompt.keys, prompt.values, prompt_length)] if prompt else []
-    visible = jnp.where(is_live, index + 1, 1)  # An idle slot then fetches next to nothing.
+    # A paused or ended sample fetches next to nothing. That spoils its newest position's keys and
+    # values, which are never kept, and which it writes again if it goes on.
+    visible = jnp.where(is_live, index + 1, 1)
     attended = attention(grouped, VisibleCache(own.keys, own.values, visible), *shared)
     return attended.astype(queries.dtype).reshape(queries.shape), own

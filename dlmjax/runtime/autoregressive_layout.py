@@ -24,7 +24,7 @@ _SAMPLES_PER_SLOT = 4
 # A prompt waits until it can have all its copies, so they take at most one slot in this many.
 _SLOTS_PER_COPY = 16
 # Up to this share of the positions that saturate a device, more slots hardly slow a pass.
-_FREE_SLOT_SHARE = 1 / 4
+_CHEAP_SLOT_SHARE = 1 / 4
 # Attending to a second cache costs about as much as fetching this many positions.
 _LEAST_SAVED_POSITIONS = 8192
 # Once the caches are this many times the weights, sharing the weights further gains nothing.
@@ -121,12 +121,13 @@ def _best_layout(engine: Engine, demand: _Demand, batch_size: int | None) -> Lay
 def _gains_by_sharing(engine: Engine, demand: _Demand, slots: int) -> bool:
     """Says whether samples should share their prompt's cache, though they then wait for each other.
 
-    Short samples seldom wait long. Long ones may, if no more are queued and idle slots are free.
+    Short samples seldom wait long. Long ones share only if none is queued, and a pass takes no
+    longer for its idle slots.
     """
     if demand.samples < _SAMPLES_PER_SLOT:
         return False
-    free_slots = devices.saturating_positions(engine.config) * _FREE_SLOT_SHARE
-    may_wait = demand.prompts * demand.samples <= min(slots, free_slots)
+    cheap_slots = devices.saturating_positions(engine.config) * _CHEAP_SLOT_SHARE
+    may_wait = demand.prompts * demand.samples <= min(slots, cheap_slots)
     saves_enough = (slots - demand.prompts) * demand.longest_prompt >= _LEAST_SAVED_POSITIONS
     return demand.longest_prompt > demand.new_tokens or (may_wait and saves_enough)
 

@@ -31,7 +31,7 @@ _PACKED_ON_ACCELERATOR, _PACKED_ON_CPU = 512, 1024
 _PASSES_PER_COMPILATION = 8
 
 Family = list[Term]
-"""Terms with one context, which stay in one tree."""
+"""Terms with one context, which stay in one tree unless parting them makes fewer trees."""
 
 
 class Tree(NamedTuple):

@@ -202,7 +202,8 @@ class Programs:
                 if executable is None:
                     executable = compiling[key].result()
                     # Saving would hold up tracing, but not the compilations that are left.
-                    on_disk.save(descriptions[key], executable)
+                    if tunes:  # Or a run with more room would load the slower program.
+                        on_disk.save(descriptions[key], executable)
                 self._compiled[key] = _Compiled(executable, _working_bytes(executable))
         self.compile_seconds += time.perf_counter() - started
 
