@@ -1,5 +1,6 @@
 """Estimates of the memory that weights, caches and passes take on one device."""
 
+import functools
 from collections.abc import Sequence
 
 import jax
@@ -22,6 +23,7 @@ def activation_dtype(dtype: str) -> str:
     return "bfloat16" if dtype in FORMATS else dtype
 
 
+@functools.cache
 def weight_bytes(config: ModelConfig, dtype: str) -> int:
     """Returns the size of a model's weights on one device."""
     whole = parameter_count(config) * jnp.dtype(activation_dtype(dtype)).itemsize

@@ -77,15 +77,18 @@ class Model:
         on: Sequence[jax.Device] | None = None,
     ) -> "Model":
         """Loads a checkpoint a layer at a time, after checking that its weights will fit."""
-        dtype, config = resolve_dtype(dtype), checkpoint.config
+        dtype, config, on = resolve_dtype(dtype), checkpoint.config, on or jax.local_devices()
         memory.require_room([(checkpoint.name, config)], dtype, on)
         stored = jnp.dtype(memory.activation_dtype(dtype))
         config = replace(config, eight_bits=dtype if dtype in FORMATS else None)
         weights: Weights = {}
         for _, part in checkpoint.read_parts(PARTS_READ_AHEAD):
             part = {name: weight.astype(stored, copy=False) for name, weight in part.items()}
-            part = replicate(part, on or jax.local_devices())
-            weights |= jax.block_until_ready(quantised(config, part))
+            # Rounded weights come back to the host first. Left among rounding's own buffers, those
+            # of a 7B model take up to 3 GB more than their size.
+            with jax.default_device(on[0]):
+                part = jax.device_get(quantised(config, part))
+            weights |= jax.block_until_ready(replicate(part, on))
         model = cls(checkpoint.name, config, weights, checkpoint.tokenizer, checkpoint.end_ids, on)
         model.checkpoint = checkpoint
         return model
