@@ -39,7 +39,7 @@ def rotate(rows: Float[Array, "*rows inputs"]) -> Float[Array, "*rows inputs"]:
     run = math.gcd(rows.shape[-1], RUN)
     runs, signs = rows.reshape(*rows.shape[:-1], -1, run), hadamard_signs(run)
     if rows.size == rows.shape[-1]:  # As sums, which XLA fuses with whatever makes a lone row.
-        normalised = jnp.asarray(signs * run**-0.5, jnp.float32)
+        normalised = jnp.asarray(signs * run**-0.5, jnp.float32)  # Scaling after takes a kernel.
         return jnp.sum(runs[..., None, :] * normalised, axis=-1).reshape(rows.shape)
     rotated = jnp.matmul(runs, signs.astype(rows.dtype), preferred_element_type=jnp.float32)
     return rotated.reshape(rows.shape) * run**-0.5

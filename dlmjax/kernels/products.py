@@ -15,7 +15,7 @@ from dlmjax.kernels.arrays import round_up, vmap_as_rows, with_gradient_of
 from dlmjax.kernels.eight_bits import FORMATS, quantise, rotate
 
 # In terms. A longer sum is made in runs, since XLA's own splitting is a third slower.
-_LONGEST_SUM, _RUN_OF_TERMS = 8192, 512
+_LONGEST_SUM, _RUN_OF_TERMS, _MOST_RUNS = 8192, 512, 512
 # Up to this many rows, a CPU spends longer repacking the weights than multiplying by them.
 _FEW_CPU_ROWS = 48
 # Fewer weights than this are repacked so quickly that another form would not repay its tracing.
@@ -119,7 +119,8 @@ def _lone_row_product(
 
 def _row_sums(row: Array, weight: Array) -> Array:
     runs = row.size // math.gcd(row.size, _RUN_OF_TERMS)
-    if row.size <= _LONGEST_SUM or runs > _RUN_OF_TERMS:
+    # An odd size would give many short runs, whose sums would be nearly as large as the weights.
+    if row.size <= _LONGEST_SUM or runs > _MOST_RUNS:
         return jnp.sum(row[:, None].astype(jnp.float32) * weight, axis=-1)
     terms = row.reshape(runs, -1).astype(jnp.float32) * weight.reshape(len(weight), runs, -1)
     return jax.lax.optimization_barrier(terms.sum(axis=-1)).sum(axis=-1)[None]

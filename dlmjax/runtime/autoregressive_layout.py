@@ -111,6 +111,7 @@ def lay_out(
 
 
 def _best_layout(engine: Engine, demand: _Demand, batch_size: int | None) -> Layout:
+    """Returns the fastest layout for a demand, with shared prompts or with copied ones."""
     most_slots = batch_size or devices.saturating_positions(engine.config)
     slots = min(most_slots, demand.prompts * demand.samples)
     if _gains_by_sharing(engine, demand, slots):

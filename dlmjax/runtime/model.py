@@ -84,8 +84,8 @@ class Model:
         weights: Weights = {}
         for _, part in checkpoint.read_parts(PARTS_READ_AHEAD):
             part = {name: weight.astype(stored, copy=False) for name, weight in part.items()}
-            # Rounded weights come back to the host first. Left among rounding's own buffers, those
-            # of a 7B model take up to 3 GB more than their size.
+            # Quantised weights come back to the host first, so that quantising's own buffers do
+            # not fragment the device's memory between them.
             with jax.default_device(on[0]):
                 part = jax.device_get(quantised(config, part))
             weights |= jax.block_until_ready(replicate(part, on))

@@ -31,9 +31,9 @@ _DEVICE_LOCK = threading.Lock()
 # For many positions cuBLAS is as fast as XLA's tuned kernels and compiles in half the time.
 # For few it is slower.
 _CUBLAS_OPTIONS: Options = {"xla_gpu_enable_triton_gemm": False}
-# Tuning tries kernels on copies of their operands, so it fails unless memory has room for a few
-# of the largest weight, each in one piece. Without that room, cuBLAS chooses by its own rules.
-_COPIES_FOR_TUNING = 5
+# XLA's autotuning tries kernels on copies of their operands, so it fails unless memory has room for
+# a few of the largest weight, each in one piece. Without it, cuBLAS chooses by its own rules.
+_COPIES_FOR_AUTOTUNING = 5
 _UNTUNED_OPTIONS: Options = _CUBLAS_OPTIONS | {"xla_gpu_autotune_level": 0}
 # With its loops inside the CUDA graph, the GPU does not wait for the host between two passes.
 _OPTIONS: Options = {
@@ -185,7 +185,7 @@ class Programs:
         missing = {call.key(): call for call in calls if call.key() not in self._compiled}
         _forget_unused_programs(len(missing))
         descriptions = {key: call.description() for key, call in missing.items()}
-        tunes = self._has_room_to_tune(calls)
+        autotunes = self._has_room_to_autotune(calls)
         on_disk = program_cache.open_cache(self.devices, self._precision, [*descriptions.values()])
         with (
             on_disk.in_place_of_jax(),
@@ -194,7 +194,7 @@ class Programs:
         ):
             loaded = dict(zip(missing, pool.map(on_disk.load, descriptions.values()), strict=True))
             compiling = {
-                key: pool.submit(_compile, self._lower(call), call.program, tunes)
+                key: pool.submit(_compile, self._lower(call), call.program, autotunes)
                 for key, call in missing.items()
                 if loaded[key] is None
             }
@@ -202,15 +202,16 @@ class Programs:
                 if executable is None:
                     executable = compiling[key].result()
                     # Saving would hold up tracing, but not the compilations that are left.
-                    if tunes:  # Or a run with more room would load the slower program.
+                    if autotunes:  # Or a run with more room would load the slower program.
                         on_disk.save(descriptions[key], executable)
                 self._compiled[key] = _Compiled(executable, _working_bytes(executable))
         self.compile_seconds += time.perf_counter() - started
 
-    def _has_room_to_tune(self, calls: Sequence[Call]) -> bool:
+    def _has_room_to_autotune(self, calls: Sequence[Call]) -> bool:
+        """Says whether the free memory holds enough copies of these calls' largest weight."""
         shared = jax.tree.leaves([call.arrays[: call.program.shared] for call in calls])
         largest = max((array.nbytes for array in shared), default=0)
-        return devices.free_bytes(self.devices) >= _COPIES_FOR_TUNING * largest
+        return devices.free_bytes(self.devices) >= _COPIES_FOR_AUTOTUNING * largest
 
     def _lower(self, call: Call) -> jax.stages.Lowered:
         program = call.program
@@ -225,10 +226,10 @@ class Programs:
             return mapped.lower(*call.arrays)
 
 
-def _compile(lowered: jax.stages.Lowered, program: Program, tunes: bool) -> jax.stages.Compiled:
+def _compile(lowered: jax.stages.Lowered, program: Program, autotunes: bool) -> jax.stages.Compiled:
     options = _OPTIONS | (_CUBLAS_OPTIONS if program.prefers_cublas else {})
     options = {} if hardware.is_plain() else options
-    return lowered.compile(options if tunes else options | _UNTUNED_OPTIONS)
+    return lowered.compile(options if autotunes else options | _UNTUNED_OPTIONS)
 
 
 def _working_bytes(executable: jax.stages.Compiled) -> int:
